@@ -1,0 +1,1 @@
+"""An always-on agent that does its owner's chores and proves its work."""

@@ -1,0 +1,3 @@
+from conway.cli import main
+
+main()

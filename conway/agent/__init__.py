@@ -1,0 +1,1 @@
+"""The types and rules of the loop. Nothing here does I/O."""

@@ -1,0 +1,100 @@
+"""Prompts, built afresh from the journal for every call."""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+from conway.agent.proof import POOR_BELOW
+from conway.agent.text import clip, one_line
+from conway.agent.types import Check, Prompt, Step, Task
+
+PAGE = 6000  # characters of one output that a prompt shows
+FULL_CHARACTERS = 24_000
+FULL_STEPS = 12
+KEPT_STEPS = 3
+OWNER_WORDS = ("reply", "follow_up")
+
+QUESTIONS = {
+    "model_checks": "The agent wrote these checks. If they do not cover the whole goal, score at most 0.8.",
+    "judge": "The agent calls this a question. If the goal asks for a change, it is not done.",
+}
+
+
+@cache
+def system(name: str) -> str:
+    return files(__name__).joinpath(f"{name}.md").read_text(encoding="utf-8").strip()
+
+
+def action(step: Step) -> str:
+    """A step's call on one line, for people and models alike."""
+    if step.tool == "bash" and set(step.args) == {"command"}:
+        return f"$ {step.args['command']}"
+    return f"{step.tool} {json.dumps(step.args, ensure_ascii=False)}" if step.args else step.tool or "…"
+
+
+def result(step: Step, limit: int = PAGE) -> str:
+    if step.state in ("unknown", "denied", "interrupted", "cancelled"):
+        head: str = step.state
+    else:
+        head = f"exit {step.exit_code}" if step.exit_code is not None else "ok" if step.ok else "failed"
+    return f"[{head}] {clip(step.output.rstrip(), limit, '; use page')}".rstrip()
+
+
+def standing(check: Check) -> str:
+    now = {True: "passes", False: "fails", None: "cannot run"}[check.passed]
+    if not check.fresh:
+        now += " as last run"
+    kind = " (guard: passed before the work too)" if check.before else ""
+    return f"{check.spec}: {now}{kind} {clip(check.output.strip(), 300)}".rstrip()
+
+
+def choosing(task: Task, steps: Sequence[Step], checks: Sequence[Check], notes: Sequence[str]) -> Prompt:
+    """`notes` are further context that stays the same throughout the task."""
+    head = "\n".join([f"Task: {task.goal}", *notes])
+    history = [head, *_history(steps, actor=True)]
+    return Prompt(system("act" if task.deliverable else "plan"), history, _state(task, checks))
+
+
+def judging(task: Task, steps: Sequence[Step], checks: Sequence[Check], would_prove: str | None) -> Prompt:
+    """The judge never sees the actor's thoughts, which would only argue its case."""
+    now = "\n".join([_state(task, checks), QUESTIONS.get(would_prove or "", "")]).strip()
+    return Prompt(system("judge"), [f"Task: {task.goal}", *_history(steps, actor=False)], now)
+
+
+def _state(task: Task, checks: Sequence[Check]) -> str:
+    lines = [f"Plan ({task.deliverable}): {'; '.join(task.plan)}"] if task.plan else []
+    return "\n".join([*lines, *(f"Check {standing(check)}" for check in checks)])
+
+
+def _history(steps: Sequence[Step], actor: bool) -> list[str]:
+    """Recent steps in full, older ones as a line each. Folding in batches keeps the cached prefix valid."""
+    steps = [step for step in steps if step.tool and not (step.tool == "plan" and step.ok and not actor)]
+    full = [_in_full(step, actor) for step in steps]
+    start = 0
+    for end in range(1, len(full) + 1):
+        if end - start > FULL_STEPS or sum(map(len, full[start:end])) > FULL_CHARACTERS:
+            start = max(start, end - KEPT_STEPS)
+    older = "\n".join(_in_brief(step) for step in steps[:start])
+    return [older, *full[start:]] if older else full
+
+
+def _in_brief(step: Step) -> str:
+    if step.tool in OWNER_WORDS:
+        return _in_full(step, actor=False)
+    return f"{step.n}. {one_line(action(step), 120)} → {one_line(result(step), 120)}"
+
+
+def _in_full(step: Step, actor: bool) -> str:
+    if step.tool in OWNER_WORDS:
+        return f"{step.n}. The owner says: {step.output}"
+    lines = [f"{step.n}. {'plan' if step.tool == 'plan' and step.ok else clip(action(step), PAGE)}"]
+    # The indent keeps an output from passing itself off as a step, or as the owner.
+    lines.append(result(step).replace("\n", "\n "))
+    if actor and step.thought and step.tool != "message":
+        lines.insert(1, f"Thought: {one_line(step.thought, 300)}")
+    if actor and step.score is not None and (step.score < POOR_BELOW or step.tool == "message"):
+        lines.append(f"Judge ({step.score:.1f}): {one_line(step.reason or '', 300)} Try another way.")
+    if actor and step.feedback:
+        lines.append(step.feedback)
+    return "\n".join(lines)

@@ -1,0 +1,104 @@
+"""What counts as proof, and what a verdict leads to."""
+
+from collections.abc import Iterable, Sequence
+
+from conway.agent.spec import Deliverable
+from conway.agent.text import clip
+from conway.agent.types import Check, Next, Step, Task, Verdict
+
+DONE_ABOVE = 0.8
+POOR_BELOW = 0.5
+BLOCKED = "BLOCKED"
+
+
+def quoted(evidence: str, outputs: Iterable[str]) -> bool:
+    """Whether the evidence really occurs in a recorded output, however it was wrapped."""
+    quote = " ".join(evidence.split())
+    forms = {quote, quote.strip("\"'`")} - {""}
+    return any(form in " ".join(output.split()) for output in outputs for form in forms)
+
+
+def claims_done(verdict: Verdict | None) -> bool:
+    return verdict is not None and verdict.status == "done"
+
+
+def unacknowledged(effects: Sequence[Step]) -> list[Step]:
+    """The outside effects that may have happened and that nothing vouches for."""
+    made_good = {step.fingerprint for step in effects if step.receipt == "acknowledged"}
+    return [step for step in effects if step.receipt != "rejected" and step.fingerprint not in made_good]
+
+
+def proof(
+    deliverable: Deliverable | None, checks: Sequence[Check], effects: Sequence[Step], answered: bool
+) -> str | None:
+    """The strongest proof that the task has, if the judge agrees. `effects` are its outside steps."""
+    if not all(check.passed for check in checks):
+        return None
+    provers = {check.author for check in checks if check.proves}
+    if provers:
+        return "model_checks" if provers == {"model"} else "checks"
+    if any(step.receipt != "rejected" for step in effects):
+        return None if unacknowledged(effects) else "receipt"
+    return "judge" if deliverable == "answer" and answered else None
+
+
+def veto(checks: Sequence[Check]) -> str | None:
+    failing = [f"`{check.spec}` fails: {clip(check.output, 600)}" for check in checks if check.passed is False]
+    return "Not done. The check " + "\nThe check ".join(failing) if failing else None
+
+
+def decide(
+    task: Task,
+    step: Step,
+    previous: Step | None,
+    verdict: Verdict | None,
+    checks: Sequence[Check],
+    effects: Sequence[Step],
+) -> Next:
+    """What follows a graded step of the model's. `step` already carries `evidence_found`."""
+    message = step.output if step.tool == "message" else None
+    insists = message is not None and previous is not None and previous.tool == "message"
+    if message is not None and message.lstrip("*# ").startswith(BLOCKED):
+        return Next("waiting", message, "answer")
+    if verdict is None:
+        return Next("review", f"{message}\n\nThe judge gave no verdict.", "review") if insists else Next()
+    if not claims_done(verdict):
+        if message is not None and (verdict.status == "failed" or insists):
+            return Next("waiting", f"{message}\n\nThe judge: {verdict.reason}", "answer")
+        return Next()
+
+    if objection := veto(checks):
+        return Next(text=objection)
+    if message is None and (task.deliverable == "answer" or verdict.score <= DONE_ABOVE):
+        return Next()
+    if message is None and not step.evidence_found:
+        return Next()
+    if task.deliverable is None and not insists:
+        return Next(text="Nothing is planned, so nothing is proven. Call plan.")
+
+    result = verdict.reason if message is None else message
+    if verdict.score <= DONE_ABOVE:
+        doubt = f"the judge is unsure ({verdict.score:.2f}): {verdict.reason}"
+    elif not step.evidence_found:
+        doubt = "the judge's evidence is in no recorded output"
+    elif found := proof(task.deliverable, checks, effects, message is not None):
+        return Next("done", result, proof=found)
+    else:
+        doubt = _missing(checks, effects)
+    return Next("review", f"{result}\n\nNot proven: {doubt}.", "review")
+
+
+def conclude_routine(checks: Sequence[Check], result: str) -> Next:
+    """The end of a routine whose steps all succeeded."""
+    if not all(check.passed for check in checks):
+        return Next("failed", veto(checks) or _missing(checks, []))
+    return Next("done", result, proof="checks" if any(check.proves for check in checks) else "steps")
+
+
+def _missing(checks: Sequence[Check], effects: Sequence[Step]) -> str:
+    for check in checks:
+        if check.passed is None:
+            return f"the check `{check.spec}` could not run: {check.output}"
+    if open_effects := unacknowledged(effects):
+        return f"no check or receipt shows that step {open_effects[0].n} worked"
+    return "no check went from failing to passing"

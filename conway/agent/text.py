@@ -1,0 +1,27 @@
+"""Shaping text for a prompt, a line or a terminal."""
+
+import re
+
+# C0 and C1 controls but tab and newline, and the marks that reorder or hide what a reader sees.
+UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029]")
+
+
+def clip(text: str, limit: int, hint: str = "") -> str:
+    """Keep the head and the tail."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[… {len(text) - limit:,} characters left out{hint} …]\n{text[-(limit // 2) :]}"
+
+
+def one_line(text: str, limit: int) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Show escape codes as text, so that they cannot drive a terminal or disguise a command."""
+    return UNPRINTABLE.sub(lambda m: m[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 or usd == 0 else f"${usd:.4f}"

@@ -1,0 +1,32 @@
+"""The one shape of a source and the one shape of a channel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from conway.journal.outbox import Message
+from conway.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Source:
+    """Work that the tick starts at intervals, never twice at once. Most sources make tasks.
+
+    `poll` raises Transient to be tried later, or ConwayError for a fault that the owner must hear of.
+    """
+
+    name: str
+    every: Callable[[Runtime], float | None]  # seconds between polls; None while it is not set up
+    poll: Callable[[Runtime], None]
+
+
+@dataclass(frozen=True)
+class Channel:
+    """A way out for the outbox. It gets each address's messages in order, one at a time.
+
+    `send` raises Transient or ConwayError to keep the message for later, or Refused to give it up.
+    A message with no address is for the owner.
+    """
+
+    name: str
+    reaches_owner: Callable[[Runtime], bool]
+    send: Callable[[Runtime, Message], None]

@@ -1,0 +1,40 @@
+"""The `conway` command. Each command imports what it needs only when it runs, so that all start quickly."""
+
+import gc
+import os
+import sys
+
+import typer
+
+from conway.cli import answer, cluster, read, run, secret
+from conway.cli.output import fail
+from conway.errors import ConwayError
+
+app = typer.Typer(
+    help="An always-on agent that does your chores and proves its work.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for group in (run, read, answer, cluster):
+    app.add_typer(group.app)
+app.add_typer(secret.app, name="secret")
+
+
+def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    code = 0
+    try:
+        app(prog_name="conway")
+    except ConwayError as error:
+        fail(str(error))
+        code = 2
+    except SystemExit as ending:
+        code = ending.code if isinstance(ending.code, int) else 1
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        code = code or 1
+    # Everything is committed. An orderly exit would wait for Celery's threads and take the SDKs apart.
+    os._exit(code)

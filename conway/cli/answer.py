@@ -1,0 +1,78 @@
+"""The commands that answer or steer a task."""
+
+from typing import Annotated, Any
+
+import typer
+
+from conway.cli.output import Json, TaskId, emit, progress, runtime
+from conway.errors import ConwayError
+
+app = typer.Typer()
+
+
+def _steer(action: str, task_id: int, as_json: bool, *arguments: Any) -> None:
+    from conway.journal import tasks, views
+    from conway.runtime import locks, steer
+
+    rt = runtime()
+    progress(getattr(steer, action)(rt, task_id, *arguments))
+    task = tasks.get(rt.journal, task_id)
+    if as_json:
+        emit(views.task_json(rt.journal, task))
+    if not locks.cluster_is_up(rt.home):
+        if tasks.active(rt.journal, task).state == "queued":
+            progress(f"Conway is not up. `conway wait {task.id}` carries it on here.")
+        if action == "cancel":  # its runner may have died and left a command behind
+            from conway.tasks import recovery
+
+            recovery.sweep(rt)
+
+
+@app.command()
+def approve(
+    task_id: TaskId,
+    always: Annotated[bool, typer.Option("--always", help="Remember it in conway.toml.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Allow a step, accept a review, or grant more budget."""
+    _steer("approve", task_id, as_json, always)
+
+
+@app.command()
+def deny(
+    task_id: TaskId,
+    reason: Annotated[str, typer.Argument(help="What to tell the model.", show_default=False)] = "",
+    as_json: Json = False,
+) -> None:
+    """Refuse a step. The model tries another way."""
+    _steer("deny", task_id, as_json, reason)
+
+
+@app.command()
+def reply(task_id: TaskId, text: str, as_json: Json = False) -> None:
+    """Answer a question, send a review back, or follow up."""
+    _steer("reply", task_id, as_json, text)
+
+
+@app.command()
+def resolve(
+    task_id: TaskId,
+    happened: Annotated[bool | None, typer.Option("--happened/--not-happened", show_default=False)] = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether an unknown step happened."""
+    if happened is None:
+        raise ConwayError("Say which: --happened or --not-happened")
+    _steer("resolve", task_id, as_json, happened)
+
+
+@app.command()
+def retry(task_id: TaskId, as_json: Json = False) -> None:
+    """Carry a stopped task on from where it was."""
+    _steer("retry", task_id, as_json)
+
+
+@app.command()
+def cancel(task_id: TaskId, as_json: Json = False) -> None:
+    """End a task, its sub-tasks and its running command."""
+    _steer("cancel", task_id, as_json)

@@ -1,0 +1,62 @@
+"""The commands for the cluster as a whole."""
+
+import typer
+
+from conway.agent.text import dollars
+from conway.cli.output import Json, emit, progress, runtime, say
+
+app = typer.Typer()
+
+
+@app.command()
+def up() -> None:
+    """Run Conway in the foreground until Ctrl-C."""
+    from conway.cluster.up import up
+
+    up(runtime())
+
+
+@app.command()
+def down() -> None:
+    """Stop Conway, letting running commands finish."""
+    from conway.cluster.up import down
+    from conway.settings.home import Home
+
+    progress("Conway has stopped." if down(Home()) else "Conway is not up.")
+
+
+@app.command()
+def status(as_json: Json = False) -> None:
+    """Show whether Conway is up, and what is wrong."""
+    from conway.cluster.status import status
+
+    found = status(runtime())
+    if as_json:
+        return emit(found)
+    state = "down" if not found["up"] else "up" if found["ready"] else "up, but its worker is not taking work"
+    say(f"Conway is {state}{', and paused' * found['paused']}.", "green" if found["ready"] else "yellow")
+    if found["processes"]:
+        say("Processes: " + ", ".join(f"{name} {pid}" for name, pid in found["processes"].items()))
+    say("Open tasks: " + (", ".join(f"{n} {state}" for state, n in found["tasks"].items() if n) or "none"))
+    say(f"Spent today: {dollars(found['spent_today_usd'])} of {dollars(found['day_usd'])}")
+    if found["unsent"]:
+        say(f"Unsent messages: {found['unsent']}")
+    for part, problem in found["health"].items():
+        say(f"{part}: {problem or 'ok'}", "red" if problem else None)
+    return None
+
+
+@app.command()
+def pause() -> None:
+    """Start no new step until resume."""
+    from conway.runtime import steer
+
+    progress(steer.pause(runtime(), True))
+
+
+@app.command()
+def resume() -> None:
+    """Undo pause."""
+    from conway.runtime import steer
+
+    progress(steer.pause(runtime(), False))

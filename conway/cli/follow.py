@@ -1,0 +1,119 @@
+"""Watch a task until it ends or needs the owner, and run it here if nothing else will."""
+
+import logging
+import signal
+import sys
+import time
+from contextlib import suppress
+
+import typer
+
+from conway.agent.reports import PROOFS, how_to_answer
+from conway.agent.text import dollars
+from conway.agent.types import ENDED, Step, Task
+from conway.cli import story
+from conway.cli.output import COLOURS, emit, fail, progress, say
+from conway.cluster.solo import Solo
+from conway.errors import ConwayError
+from conway.journal import outbox, steps, tasks
+from conway.journal.views import task_json
+from conway.runtime import Runtime, logs, steer
+
+OPEN = ("new", "choosing", "chosen", "executing", "executed", "evaluating", "held")
+
+
+def follow(rt: Runtime, task_id: int, as_json: bool, owns: bool) -> None:
+    """`owns` says that Ctrl-C cancels the task, rather than just leaving it."""
+    logs.configure(rt.mask, logging.WARNING)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    solo, narrator = Solo(rt), Narrator(rt, task_id)
+    # A spent day or a bad key may have been put right since the task last looked.
+    rt.journal.run("UPDATE tasks SET due_at = 0, needs = NULL WHERE id = ? AND state = 'queued' AND needs NOT NULL",
+                   tasks.active(rt.journal, tasks.get(rt.journal, task_id)).id)  # fmt: skip
+    try:
+        while True:
+            task = tasks.active(rt.journal, tasks.get(rt.journal, task_id))
+            narrator.update()
+            if task.state in ENDED or (task.needs and not _ask(rt, task)):
+                break
+            solo.drive(task)
+            time.sleep(0.01 if time.time() - narrator.changed < 2 else 0.1)
+    except (KeyboardInterrupt, typer.Abort):
+        if owns:
+            with suppress(ConwayError):
+                progress(steer.cancel(rt, task_id))
+        solo.finish(2 if owns else 0)
+        raise typer.Exit(130) from None
+    if solo.started:
+        outbox.mark_seen(rt.journal, task.id)
+    solo.finish(2)
+    if as_json:
+        emit(task_json(rt.journal, tasks.get(rt.journal, task_id)))
+    raise typer.Exit(_conclude(task, as_json))
+
+
+class Narrator:
+    """Prints each step once as it starts and once as it ends."""
+
+    def __init__(self, rt: Runtime, task_id: int) -> None:
+        self._rt, self._task_id = rt, task_id
+        self._closed: dict[int, int] = {}
+        self._announced: set[int] = set()
+        self._held: str | None = None
+        self.changed = time.time()
+
+    def update(self) -> None:
+        journal = self._rt.journal
+        family = tasks.family(journal, tasks.get(journal, self._task_id))
+        news = [step for task in family for step in steps.of_task(journal, task.id, self._closed.get(task.id, 0))]
+        for step in sorted(news, key=lambda step: step.id):
+            self._tell(step)
+        if family[0].state not in ENDED and (held := self._rt.held()) != self._held:
+            self._held = held
+            progress(held or "Going on", "yellow")
+
+    def _tell(self, step: Step) -> None:
+        if step.tool and step.id not in self._announced:
+            self._announced.add(step.id)
+            self.changed = time.time()
+            progress(("" if step.task_id == self._task_id else f"[sub-task {step.task_id}] ") + story.opening(step))
+        if step.state not in OPEN:
+            self._closed[step.task_id] = step.n
+            if step.tool and (lines := story.closing(step, 600)):
+                progress(lines, None if step.state == "done" else COLOURS.get(step.state))
+
+
+def _ask(rt: Runtime, task: Task) -> bool:
+    """Put an approval or a question to the owner, if they are at the terminal. Whether they answered."""
+    if task.needs not in ("approval", "answer") or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    progress(task.reason or "", "yellow")
+    try:
+        if task.needs == "answer":
+            text = typer.prompt("Your answer (empty to answer later)", "", show_default=False, err=True)
+            return bool(text.strip() and steer.reply(rt, task.id, text))
+        choice = typer.prompt("Run it? [y]es, [a]lways, [n]o, [l]ater", "later", err=True).strip().lower()
+        if choice in ("y", "yes", "a", "always"):
+            progress(steer.approve(rt, task.id, always=choice[0] == "a", shown=task.reason))
+        elif choice in ("n", "no"):
+            progress(steer.deny(rt, task.id, typer.prompt("Why not?", "", show_default=False, err=True)))
+        else:
+            return False
+    except ConwayError as error:  # it was answered elsewhere meanwhile
+        fail(str(error))
+    return True
+
+
+def _conclude(task: Task, as_json: bool) -> int:
+    if task.needs == "setup":
+        fail(f"{task.reason} Task {task.id} is kept" + (f": conway retry {task.id}" if task.state == "waiting" else ""))
+        return 2
+    if task.state == "done":
+        if task.result and not as_json:
+            say(task.result)
+        progress(f"Task {task.id} is done: {PROOFS[task.proof or '']}. It cost {dollars(task.cost_usd)}.", "green")
+        return 0
+    progress(f"Task {task.id} is {story.state(task)}: {task.result or task.reason}", COLOURS.get(task.state))
+    if task.state in ("waiting", "review"):
+        progress(how_to_answer(task))
+    return 1 if task.state in ENDED else 3

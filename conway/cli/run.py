@@ -1,0 +1,123 @@
+"""`run`, `add` and `wait`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from conway.cli.output import Json, TaskId, emit, progress, runtime, say
+from conway.errors import ConwayError
+
+if TYPE_CHECKING:
+    from conway.agent.spec import Spec
+
+app = typer.Typer()
+
+Goal = Annotated[str | None, typer.Argument(help="What to do, in plain words.", show_default=False)]
+File = Annotated[Path | None, typer.Option("--file", "-f", metavar="FILE", help="A task file.")]
+Steps = Annotated[list[str] | None, typer.Option("--step", metavar="CMD", help="Run this, with no model. Repeatable.")]
+Checks = Annotated[
+    list[str] | None,
+    typer.Option("--check", metavar="CMD", help="It must pass for the task to be done. Repeatable."),
+]
+HostChecks = Annotated[
+    list[str] | None,
+    typer.Option("--host-check", metavar="CMD", help="A check that never moves into the sandbox."),
+]
+Workdir = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to work. Default: a fresh folder.")]
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="claude, gemini or a model's name.")]
+Budget = Annotated[float | None, typer.Option("--budget", metavar="USD", help="The most that it may spend.")]
+Priority = Annotated[str | None, typer.Option(metavar="LEVEL", help="urgent, high, medium or low; or 1 to 4.")]
+
+
+def describe(options: dict[str, Any]) -> tuple[str, "Spec"]:
+    """The task that a command's options ask for. They add to those of the file, or replace them."""
+    from conway.agent.spec import Spec, make_spec
+    from conway.tasks.intake import read_task_file
+
+    goal, spec = read_task_file(Path(options["file"])) if options["file"] else ("", Spec())
+    values = spec.model_dump(exclude_defaults=True)
+    values["steps"] = [*values.get("steps", []), *(options["step"] or [])]
+    on_host = [{"run": text, "host": True} for text in options["host_check"] or []]
+    values["checks"] = [*values.get("checks", []), *(options["check"] or []), *on_host]
+    for name in ("workdir", "model", "budget_usd", "priority"):
+        if options.get(name) is not None:
+            values[name] = str(options[name])
+    goal = "\n\n".join(part for part in (goal, options["goal"]) if part)
+    if not goal.strip() and not values["steps"]:
+        raise ConwayError("Give a goal, a task file with a goal or steps, or --step")
+    return goal, make_spec(values, "Options")
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    goal: Goal = None,
+    file: File = None,
+    step: Steps = None,
+    check: Checks = None,
+    host_check: HostChecks = None,
+    workdir: Workdir = None,
+    model: Model = None,
+    budget_usd: Budget = None,
+    as_json: Json = False,
+) -> None:
+    """Run one task and show its steps.
+
+    Exits with 0 done, 1 failed, 2 bad usage or settings, 3 needs you. Ctrl-C cancels the task.
+    """
+    from conway.cli.follow import follow
+    from conway.journal.tasks import Origin
+    from conway.runtime import locks
+    from conway.tasks.intake import submit
+
+    rt = runtime()
+    text, spec = describe(context.params)
+    alone = not locks.cluster_is_up(rt.home)
+    if alone and not spec.steps:
+        from conway.models.call import require
+
+        require(rt, spec.model)
+    task = submit(rt, text, spec, Origin(), runner=rt.runner if alone else None)
+    follow(rt, task.id, as_json, owns=True)
+
+
+@app.command()
+def add(
+    context: typer.Context,
+    goal: Goal = None,
+    file: File = None,
+    step: Steps = None,
+    check: Checks = None,
+    host_check: HostChecks = None,
+    workdir: Workdir = None,
+    model: Model = None,
+    budget_usd: Budget = None,
+    priority: Priority = None,
+    as_json: Json = False,
+) -> None:
+    """Queue a task and print its number."""
+    from conway.journal.tasks import Origin
+    from conway.journal.views import task_json
+    from conway.runtime import locks
+    from conway.tasks.intake import submit
+
+    rt = runtime()
+    task = submit(rt, *describe(context.params), Origin())
+    if as_json:
+        emit(task_json(rt.journal, task))
+    else:
+        say(str(task.id))
+    if not locks.cluster_is_up(rt.home):
+        progress(f"Conway is not up. `conway up` or `conway wait {task.id}` will run this task.")
+
+
+@app.command()
+def wait(task_id: TaskId, as_json: Json = False) -> None:
+    """Follow a task, and exit like run.
+
+    If Conway is not up, the task runs here.
+    """
+    from conway.cli.follow import follow
+
+    follow(runtime(), task_id, as_json, owns=False)

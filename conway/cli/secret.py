@@ -1,0 +1,69 @@
+"""`conway secret`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from conway.cli.output import Json, emit, progress, table
+from conway.errors import ConwayError
+
+app = typer.Typer(help="Keep keys and passwords in .env.", no_args_is_help=True)
+
+
+@app.command("set")
+def set_secret(
+    name: str,
+    host: Annotated[list[str] | None, typer.Option(help="The model may send it to this host. Repeatable.")] = None,
+) -> None:
+    """Store a secret, typed at a prompt or piped in."""
+    from conway.settings.edit import editing, set_variable
+    from conway.settings.home import Home
+    from conway.settings.secrets import MIN_LENGTH
+
+    value = (typer.prompt(name, hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read(65537)).strip()
+    if not MIN_LENGTH <= len(value) <= 65536:
+        raise ConwayError(f"A secret has {MIN_LENGTH} to 65,536 characters. A shorter one could not be masked.")
+    home = Home()
+    set_variable(home, name, value)
+    if host:
+        import tomlkit
+
+        with editing(home) as document:
+            document.setdefault("secrets", tomlkit.table(is_super_table=True))[name] = {"hosts": host}
+    progress(f"Stored {name} in {home.env}.")
+
+
+@app.command("list")
+def list_secrets(as_json: Json = False) -> None:
+    """List the names of the secrets, and their hosts."""
+    from conway.settings.home import Home
+    from conway.settings.load import load, read_env
+    from conway.settings.secrets import variable
+
+    config = load(Home())
+    declared = {variable(name): (name, secret.hosts) for name, secret in config.settings.secrets.items()}
+    stored = [name for name, value in read_env(config.home).items() if config.secrets.mask(value) != value]
+    rows = [declared.get(variable(name), (name, [])) for name in stored]
+    if as_json:
+        emit([{"name": name, "hosts": hosts} for name, hosts in rows])
+    else:
+        table(("NAME", "HOSTS"), [(name, ", ".join(hosts)) for name, hosts in rows])
+
+
+@app.command()
+def remove(name: str) -> None:
+    """Delete a secret."""
+    from conway.settings.edit import editing, set_variable
+    from conway.settings.home import Home
+    from conway.settings.load import read_env
+    from conway.settings.secrets import variable
+
+    home = Home()
+    if variable(name) not in map(variable, read_env(home)):
+        raise ConwayError(f"There is no secret {name}. `conway secret list` shows them.")
+    set_variable(home, name, None)
+    if home.toml.exists():
+        with editing(home) as document:
+            document.get("secrets", {}).pop(name, None)
+    progress(f"Removed {name}.")

@@ -1,0 +1,86 @@
+"""The processes of an active node."""
+
+import shutil
+import socket
+import sys
+import time
+
+from conway.cluster.supervisor import Child
+from conway.errors import ConwayError
+from conway.settings.home import Home
+from conway.settings.load import Config
+
+
+def children(config: Config) -> list[Child]:
+    """In the order in which they start."""
+    settings = config.settings
+    silence = _Silence(config.home)
+    limit = settings.stalled_after
+    # A missing tick could be any one's fault. The one that is cheapest to replace goes first.
+    beat = python(config.home, "beat", "conway.cluster.beat")
+    beat.stalled = lambda age: min(age, silence()) > limit / 2
+    worker = python(config.home, "worker", "conway.cluster.worker")
+    worker.stalled = lambda age: min(age, silence()) > limit
+    worker.grace = settings.stop_after + 5
+    if settings.broker_url:
+        return [worker, beat]
+    return [redis(config.home), worker, beat]
+
+
+def python(home: Home, name: str, module: str) -> Child:
+    return Child(name, [sys.executable, "-m", module, str(home.path)])
+
+
+def redis(home: Home) -> Child:
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if program is None:
+        raise ConwayError(
+            "Redis is not installed: run `sudo apt install redis-server` or `brew install redis`, or set broker_url"
+        )
+    path = str(home.sockets / "redis.sock")
+    answered = time.monotonic()
+
+    def answers() -> bool:
+        try:
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(1)
+                connection.connect(path)
+                connection.sendall(b"PING\r\n")
+                return connection.recv(7) == b"+PONG\r\n"
+        except OSError:
+            return False
+
+    def stalled(age: float) -> bool:
+        nonlocal answered
+        if time.monotonic() - answered > 5 and answers():
+            answered = time.monotonic()
+        return min(age, time.monotonic() - answered) > 15
+
+    options = [
+        "--port",
+        "0",
+        "--unixsocket",
+        path,
+        "--unixsocketperm",
+        "700",
+        "--save",
+        "",
+        "--appendonly",
+        "no",
+    ]
+    log = ["--loglevel", "warning", "--logfile", str(home.run / "redis.log")]
+    return Child("redis", [program, *options, *log], ready=answers, stalled=stalled)
+
+
+class _Silence:
+    """Seconds since the worker last took a tick, on a clock that stands still while the machine sleeps."""
+
+    def __init__(self, home: Home) -> None:
+        self._path = home.run / "tick"
+        self._stamp, self._at = 0, time.monotonic()
+
+    def __call__(self) -> float:
+        stamp = self._path.stat().st_mtime_ns if self._path.exists() else 0
+        if stamp != self._stamp:
+            self._stamp, self._at = stamp, time.monotonic()
+        return time.monotonic() - self._at

@@ -1,0 +1,41 @@
+"""With no cluster up, one task runs through the same chain on a worker inside this process."""
+
+import time
+
+from conway.agent.types import Task
+from conway.runtime import Runtime, locks
+
+
+class Solo:
+    def __init__(self, rt: Runtime) -> None:
+        self.rt = rt
+        self.started = False
+        self._swept = 0.0
+
+    def drive(self, task: Task) -> None:
+        """Call often. Work that is under way here stays here if a cluster comes up meanwhile."""
+        rt = self.rt
+        cluster = locks.cluster_is_up(rt.home)
+        if cluster and not self.started and task.runner != vars(rt).get("runner", ""):
+            return
+        from conway.tasks import app, broker, recovery, worker
+
+        if time.monotonic() - self._swept > 0.5:
+            self._swept = time.monotonic()
+            recovery.sweep(rt)
+        if not cluster and task.state == "queued" and task.runner is None:
+            rt.journal.run(
+                "UPDATE tasks SET runner = ? WHERE id = ? AND state = 'queued' AND runner IS NULL",
+                rt.runner,
+                task.id,
+            )
+        if not self.started:
+            worker.start(rt, broker.IN_PROCESS, without_heartbeat=True)
+            self.started = True
+        app.pump(alone=True)
+
+    def finish(self, grace: float) -> None:
+        if self.started:
+            from conway.tasks import worker
+
+            worker.finish(self.rt, grace)

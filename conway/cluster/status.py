@@ -1,0 +1,26 @@
+"""The state of the whole, for `conway status`."""
+
+import time
+from typing import Any
+
+from conway.cluster.supervisor import processes
+from conway.journal import health, ledger
+from conway.runtime import Runtime, locks
+
+OPEN_STATES = ("queued", "running", "blocked", "waiting", "review")
+
+
+def status(rt: Runtime) -> dict[str, Any]:
+    journal, tick = rt.journal, rt.home.run / "tick"
+    is_up = locks.cluster_is_up(rt.home)
+    return {
+        "up": is_up,
+        "ready": is_up and tick.exists() and time.time() - tick.stat().st_mtime < 10,
+        "paused": bool(journal.get("paused")),
+        "processes": {name: process.pid for name, process in processes(rt.home).items()},
+        "tasks": {state: journal.value("SELECT count(*) FROM tasks WHERE state = ?", state) for state in OPEN_STATES},
+        "unsent": journal.value("SELECT count(*) FROM outbox WHERE closed_at IS NULL"),
+        "spent_today_usd": ledger.spent_on(journal, rt.today()),
+        "day_usd": rt.settings.budget.day_usd,
+        "health": {part.part: part.problem for part in health.parts(journal)},
+    }

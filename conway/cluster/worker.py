@@ -1,0 +1,56 @@
+"""The worker process."""
+
+import gc
+import logging
+import os
+import select
+import signal
+import threading
+
+from conway.cluster.child import attach
+from conway.journal import health
+from conway.journal.db import bell
+from conway.models.call import warm_up
+from conway.runtime import Runtime, logs
+from conway.tasks import app as loop
+from conway.tasks import recovery, worker
+from conway.tools import sandbox
+
+log = logging.getLogger("conway.worker")
+
+
+def listen(rt: Runtime) -> None:
+    """Start new work the moment that any process commits it."""
+    bell(rt.home).unlink(missing_ok=True)
+    os.mkfifo(bell(rt.home), 0o600)
+    pipe = os.open(bell(rt.home), os.O_RDWR)
+    while True:
+        try:
+            loop.pump()
+        except Exception:
+            log.exception("Could not start new work")
+        select.select([pipe], [], [])
+        os.read(pipe, 65536)
+
+
+def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    rt = Runtime(attach())
+    logs.configure(rt.mask)
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    health.record(rt.journal, "sandbox", sandbox.problem(rt.home), tell=True)
+    health.record(rt.journal, "settings", None)
+    warm_up(rt)
+    recovery.sweep(rt)
+    consumer = worker.start(rt, without_heartbeat=True)
+    gc.freeze()
+    threading.Thread(target=listen, args=(rt,), daemon=True, name="bell").start()
+    while consumer.is_alive() and not stop.wait(1):
+        pass
+    worker.finish(rt, rt.settings.stop_after)
+    os._exit(0 if stop.is_set() else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The SQLite journal: the only truth about tasks, money and reports."""

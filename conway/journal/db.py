@@ -1,0 +1,195 @@
+"""The connection: transactions, migrations, and masking of all that is written."""
+
+import dataclasses
+import fcntl
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel
+
+from conway.errors import ConwayError
+from conway.settings.home import Home
+
+T = TypeVar("T")
+APPLICATION_ID = 0x436F6E77
+
+
+def migrations() -> list[str]:
+    scripts = sorted(files("conway.journal").joinpath("migrations").iterdir(), key=lambda file: file.name)
+    return [script.read_text(encoding="utf-8") for script in scripts]
+
+
+def bell(home: Home) -> Path:
+    """The named pipe on which the cluster's worker listens for news."""
+    return home.run / "bell"
+
+
+class Journal:
+    """One connection a process. Threads take turns at it, which is quicker than SQLite's own polling lock."""
+
+    def __init__(self, home: Home, mask: Callable[[str], str] = str) -> None:
+        self.home = home
+        self._mask = mask
+        self._lock = threading.RLock()
+        self._news = False
+        self._synchronous = ""
+        try:
+            self._db = sqlite3.connect(home.journal, timeout=30, isolation_level=None, check_same_thread=False)
+            self._db.row_factory = sqlite3.Row
+            self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA fullfsync = ON")
+            self._migrate()
+        except sqlite3.DatabaseError as error:
+            raise ConwayError(f"Cannot open the journal {home.journal}: {error}") from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def freeze(self) -> None:
+        """Shut every other thread out for good, before the process exits."""
+        self._lock.acquire()
+
+    @contextmanager
+    def write(self, durable: bool = False) -> Iterator[None]:
+        """A transaction, or a part of the enclosing one, which then decides `durable`.
+
+        Every commit survives the death of the process. A durable one survives a power cut too.
+        """
+        with self._lock:
+            if self._db.in_transaction:
+                yield
+                return
+            if (synchronous := "FULL" if durable else "NORMAL") != self._synchronous:
+                self._db.execute(f"PRAGMA synchronous = {synchronous}")
+                self._synchronous = synchronous
+            self._db.execute("BEGIN IMMEDIATE")
+            try:
+                yield
+                self._db.commit()
+            except BaseException:
+                self._db.rollback()
+                raise
+            news, self._news = self._news, False
+        if news:
+            self._ring()
+
+    def announce(self) -> None:
+        """Wake the cluster once this transaction commits. If the call is lost, the next tick makes up for it."""
+        with self.write():
+            self._news = True
+
+    def _ring(self) -> None:
+        with suppress(OSError):  # nobody listens, or it is already ringing
+            pipe = os.open(bell(self.home), os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(pipe, b".")
+            finally:
+                os.close(pipe)
+
+    def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        with self._lock:
+            return self._db.execute(sql, [self._stored(value) for value in values]).fetchall()
+
+    def value(self, sql: str, *values: Any) -> Any:
+        rows = self.rows(sql, *values)
+        return rows[0][0] if rows else None
+
+    def all(self, kind: type[T], sql: str, *values: Any) -> list[T]:
+        """Rows as instances of a dataclass whose fields are named after the columns."""
+        readers = _readers(kind)  # type: ignore[arg-type]
+        return [
+            kind(*[row[name] if read is None or row[name] is None else read(row[name]) for name, read in readers])
+            for row in self.rows(sql, *values)
+        ]
+
+    def one(self, kind: type[T], sql: str, *values: Any) -> T | None:
+        return next(iter(self.all(kind, sql, *values)), None)
+
+    def run(self, sql: str, *values: Any) -> int:
+        """Write, and return the number of rows changed."""
+        with self.write():
+            return self._db.execute(sql, [self._stored(value) for value in values]).rowcount
+
+    def insert(self, table: str, /, **columns: Any) -> int:
+        marks = ", ".join("?" * len(columns))
+        with self.write():
+            self.run(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", *columns.values())
+            return int(self.value("SELECT last_insert_rowid()"))
+
+    def update(self, table: str, row_id: int, /, **columns: Any) -> None:
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        self.run(f"UPDATE {table} SET {assignments} WHERE id = ?", *columns.values(), row_id)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        text = self.value("SELECT value FROM state WHERE key = ?", key)
+        return default if text is None else json.loads(text)
+
+    def put(self, key: str, value: Any) -> None:
+        self.run("REPLACE INTO state VALUES (?, ?)", key, _Json(json.dumps(self._clean(value))))
+
+    def _stored(self, value: Any) -> Any:
+        if isinstance(value, _Json):
+            return str(value)
+        if isinstance(value, BaseModel):
+            value = value.model_dump(mode="json", exclude_defaults=True)
+        value = self._clean(value)
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+
+    def _clean(self, value: Any) -> Any:
+        if isinstance(value, str):
+            # JSON and argv can both deliver lone surrogates, which SQLite refuses.
+            return self._mask(value if value.isascii() else value.encode(errors="replace").decode())
+        if isinstance(value, dict):
+            return {self._clean(key): self._clean(item) for key, item in value.items()}
+        return [self._clean(item) for item in value] if isinstance(value, list) else value
+
+    def _migrate(self) -> None:
+        scripts = migrations()
+        if self._version(len(scripts)) == len(scripts):
+            return
+        # Switching to WAL ignores the busy timeout, so two first runs take turns by a lock of their own.
+        with (self.home.run / "migrate.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            for number in range(self._version(len(scripts)) + 1, len(scripts) + 1):
+                self._db.executescript(
+                    f"BEGIN IMMEDIATE; {scripts[number - 1]}\n"
+                    f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number}; COMMIT"
+                )
+
+    def _version(self, known: int) -> int:
+        version, owner, tables = self.rows(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
+        )[0]
+        if version > known:
+            raise ConwayError(
+                f"{self.home.journal} is newer than this Conway: it has format {version}, "
+                f"and this version knows up to {known}. Upgrade Conway."
+            )
+        if tables and owner != APPLICATION_ID:
+            raise ConwayError(f"{self.home.journal} is not a Conway journal")
+        return int(version)
+
+
+class _Json(str):
+    """Text that is already masked and encoded."""
+
+
+@cache
+def _readers(kind: Any) -> list[tuple[str, Callable[[Any], Any] | None]]:
+    def reader(annotation: Any) -> Callable[[Any], Any] | None:
+        if get_origin(annotation) in (list, dict):
+            return json.loads
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            return annotation.model_validate_json
+        return bool if bool in (annotation, *get_args(annotation)) else None
+
+    return [(field.name, reader(field.type)) for field in dataclasses.fields(kind)]

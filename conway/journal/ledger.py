@@ -1,0 +1,128 @@
+"""Money: a model call is reserved at its worst case before it is made, and settled after."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from conway.agent.text import dollars
+from conway.agent.types import Lane, Task
+from conway.journal.db import Journal
+from conway.settings.core import Budget
+
+
+@dataclass(frozen=True)
+class Account:
+    """Who pays for a call. With `sales_day_usd` it comes from that budget, and none of the owner's."""
+
+    purpose: str
+    task: Task | None = None
+    step_id: int | None = None
+    sales_day_usd: float | None = None
+
+    @property
+    def pool(self) -> str:
+        if self.sales_day_usd is not None:
+            return "sales"
+        return "scheduled" if self.task and self.task.lane >= Lane.JOB else "owner"
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0  # with the cached ones
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    web_searches: int = 0
+
+    @property
+    def is_plausible(self) -> bool:
+        cached = self.cache_read_tokens + self.cache_write_tokens
+        return all(0 <= count < 10**9 for count in vars(self).values()) and cached <= self.input_tokens
+
+
+class OverBudget(Exception):
+    """`busy` means that the money is only tied up in calls in flight, which will soon give most of it back."""
+
+    def __init__(self, scope: Literal["task", "day", "busy"], message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.scope = scope
+        self.key = key
+
+
+def reserve(journal: Journal, budget: Budget, account: Account, model: str, usd: float, day: str, runner: str) -> int:
+    task = account.task
+    # Durable, or a power cut could forget money that was spent.
+    with journal.write(durable=True):
+        if task:
+            spent, limit = journal.rows("SELECT cost_usd, budget_usd FROM tasks WHERE id = ?", task.root_id)[0]
+            limit = budget.task_usd if limit is None else limit
+            if spent + usd > limit:
+                raise OverBudget("task", _too_much("The task's budget", limit, spent, usd))
+        for name, limit, where, values in _day_limits(budget, account):
+            spent = journal.value(f"SELECT total(usd) FROM spending WHERE day = ? AND {where}", day, *values)
+            if spent + usd > limit:
+                sql = f"SELECT total(cost_usd) FROM calls WHERE state = 'reserved' AND day = ? AND {where}"
+                settled = spent - journal.value(sql, day, *values)
+                scope: Literal["day", "busy"] = "day" if settled + usd > limit else "busy"
+                raise OverBudget(scope, _too_much(name, limit, settled, usd), f"budget:{day}:{name}:{limit}")
+        call_id = journal.insert(
+            "calls", task_id=task and task.id, step_id=account.step_id, purpose=account.purpose, model=model,
+            day=day, pool=account.pool, job=(task and task.job) or "", state="reserved", runner=runner,
+            cost_usd=0, created_at=time.time(),
+        )  # fmt: skip
+        _charge(journal, call_id, usd, calls=1)
+        return call_id
+
+
+def settle(journal: Journal, call_id: int, usd: float, usage: Usage, error: str | None = None) -> None:
+    tokens = {name: count for name, count in asdict(usage).items() if name.endswith("_tokens")}
+    with journal.write():
+        _charge(journal, call_id, usd, calls=0)
+        journal.update("calls", call_id, state="settled", error=error, **tokens)
+
+
+def lose(journal: Journal, call_id: int, error: str) -> None:
+    """The provider may have billed it, so it stays charged in full."""
+    journal.update("calls", call_id, state="lost", error=error)
+
+
+def breakdown(journal: Journal, by: Literal["day", "job", "model"], since: str) -> list[dict[str, Any]]:
+    sql = f"SELECT {by}, sum(calls) AS calls, round(total(usd), 6) AS usd FROM spending"
+    return [dict(row) for row in journal.rows(f"{sql} WHERE day >= ? AND pool != 'sales' GROUP BY 1", since)]
+
+
+def spent_on(journal: Journal, day: str) -> float:
+    return float(journal.value("SELECT round(total(usd), 6) FROM spending WHERE day = ? AND pool != 'sales'", day))
+
+
+def _day_limits(budget: Budget, account: Account) -> list[tuple[str, float, str, list[str]]]:
+    if account.sales_day_usd is not None:
+        return [("Today's budget for sales", account.sales_day_usd, "pool = 'sales'", [])]
+    limits: list[tuple[str, float, str, list[str]]] = [("Today's budget", budget.day_usd, "pool != 'sales'", [])]
+    if account.pool == "scheduled":
+        share = budget.day_usd * (1 - budget.owner_share)
+        limits.append(("Today's budget for scheduled work", share, "pool = 'scheduled'", []))
+    if (task := account.task) and task.job and task.job_day_usd is not None:
+        limits.append((f"Today's budget for job {task.job}", task.job_day_usd, "job = ?", [task.job]))
+    return limits
+
+
+def _too_much(name: str, limit: float, spent: float, usd: float) -> str:
+    return f"{name} is {dollars(limit)}: {dollars(spent)} is spent, and the next call could cost {dollars(usd)}."
+
+
+def _charge(journal: Journal, call_id: int, usd: float, calls: int) -> None:
+    """Set a call's cost, and carry the difference into every sum that holds it."""
+    call = journal.rows("SELECT * FROM calls WHERE id = ?", call_id)[0]
+    more = usd - call["cost_usd"]
+    journal.update("calls", call_id, cost_usd=usd)
+    journal.run(
+        "INSERT INTO spending VALUES (?, ?, ?, ?, ?5, ?6) "
+        "ON CONFLICT DO UPDATE SET calls = calls + ?5, usd = round(usd + ?6, 10)",
+        call["day"], call["pool"], call["job"], call["model"], calls, more,
+    )  # fmt: skip
+    add = "SET cost_usd = abs(round(cost_usd + ?, 10)) WHERE id = ?"
+    journal.run(f"UPDATE steps {add}", more, call["step_id"])
+    task_id = call["task_id"]
+    while task_id:
+        task_id = journal.value(f"UPDATE tasks {add} RETURNING parent_id", more, task_id)

@@ -1,0 +1,85 @@
+"""Messages that wait to be sent, written in the same transaction as the news in them."""
+
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from conway.agent.reports import describe
+from conway.agent.types import Task
+from conway.journal.db import Journal
+
+OWNER = "owner"
+TROUBLE = ("waiting", "review", "failed")
+
+
+@dataclass(frozen=True)
+class Message:
+    id: int
+    uuid: str
+    channel: str
+    address: str | None
+    task_id: int | None
+    kind: str
+    text: str
+    progress: dict[str, Any]
+    attempts: int
+    due_at: float
+    created_at: float
+
+
+def post(
+    journal: Journal,
+    text: str,
+    *,
+    key: str | None = None,
+    kind: str = "notice",
+    channel: str = OWNER,
+    address: str | None = None,
+    task_id: int | None = None,
+) -> None:
+    """Queue a message; by default a notice to the owner. One with a `key` is only ever queued once."""
+    with journal.write():
+        if journal.run(
+            "INSERT INTO outbox (uuid, key, channel, address, task_id, kind, text, created_at) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO NOTHING",
+            str(uuid.uuid4()), key, channel, address, task_id, kind, text, time.time(),
+        ):  # fmt: skip
+            journal.announce()
+
+
+def report(journal: Journal, task: Task, kind: str) -> None:
+    """Tell the task's channel what happened. A task without one speaks up only when it is in trouble."""
+    if task.channel or kind in TROUBLE:
+        text = describe(task, kind)
+        post(journal, text, kind=kind, channel=task.channel or OWNER, address=task.address, task_id=task.id)
+
+
+def due_channels(journal: Journal) -> list[str]:
+    return [row[0] for row in journal.rows(f"SELECT DISTINCT channel FROM ({_HEADS})", time.time())]
+
+
+def due(journal: Journal, channel: str) -> list[Message]:
+    """The oldest open message for each address, so that each gets its messages in order."""
+    sql = f"SELECT * FROM outbox WHERE id IN (SELECT id FROM ({_HEADS}) WHERE channel = ?) ORDER BY id LIMIT 50"
+    return journal.all(Message, sql, time.time(), channel)
+
+
+# SQLite takes the other columns from the row that has the min().
+_HEADS = (
+    "SELECT min(id) AS id, channel, due_at FROM outbox INDEXED BY outbox_open WHERE closed_at IS NULL "
+    "GROUP BY channel, address HAVING due_at <= ?"
+)
+
+
+def close(journal: Journal, message: Message, error: str | None = None) -> None:
+    journal.update("outbox", message.id, closed_at=time.time(), error=error)
+
+
+def mark_seen(journal: Journal, task_id: int) -> None:
+    """The owner has seen this task's state for themselves, so an unsent notice about it is stale."""
+    journal.run(
+        "UPDATE outbox SET closed_at = ? WHERE task_id = ? AND channel = ? AND closed_at IS NULL "
+        "AND kind IN (SELECT value FROM json_each(?))",
+        time.time(), task_id, OWNER, list(TROUBLE),
+    )  # fmt: skip

@@ -1,0 +1,41 @@
+"""What a call costs, and the most that it could."""
+
+import json
+from dataclasses import asdict
+
+from conway.errors import ConwayError
+from conway.journal.ledger import Usage
+from conway.models.types import Request
+from conway.settings.core import Models
+
+FRAMING_TOKENS = 50
+TOOL_FRAMING_TOKENS = 700  # providers add a system prompt of their own when tools are offered
+MAX_SEARCHES = 10
+SEARCH_RESULT_TOKENS = 20_000
+
+
+def cost(models: Models, model: str, usage: Usage) -> float:
+    if price := models.prices.get(model):
+        return (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
+    import genai_prices
+
+    counts = genai_prices.Usage(**{name: count for name, count in asdict(usage).items() if count})
+    provider = "google" if model.startswith("gemini") else "anthropic"
+    try:
+        return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
+    except LookupError:
+        raise ConwayError(
+            f'No price is known for the model "{model}". In conway.toml, under [models.prices], add '
+            f'"{model}" = {{input = 0.0, output = 0.0}} with its dollars per million tokens.'
+        ) from None
+
+
+def worst_case(models: Models, model: str, request: Request) -> float:
+    """No tokenizer makes more than one token of a byte, and no input costs more than a cache write."""
+    prompt = request.prompt
+    tokens = FRAMING_TOKENS + sum(len(text.encode()) for text in (prompt.system, *prompt.history, prompt.now))
+    tokens += sum(file.max_tokens for file in request.files) + SEARCH_RESULT_TOKENS * request.search
+    if request.tools:
+        tokens += TOOL_FRAMING_TOKENS + len(json.dumps([(t.name, t.about, t.schema) for t in request.tools]))
+    written = tokens if prompt.history and not model.startswith("gemini") else 0
+    return cost(models, model, Usage(tokens, request.max_tokens, 0, written, MAX_SEARCHES * request.search))

@@ -1,0 +1,202 @@
+"""The owner's answers to a task. The terminal, the dashboard and every channel call these."""
+
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from conway.agent.proof import unacknowledged
+from conway.agent.reports import how_to_answer
+from conway.agent.spec import MAX_GOAL
+from conway.agent.types import ENDED, Next, Step, Task
+from conway.errors import ConwayError
+from conway.journal import outbox, steps, tasks
+from conway.journal.db import Journal
+from conway.runtime import Runtime
+
+
+def approve(rt: Runtime, task_id: int, always: bool = False, shown: str | None = None) -> str:
+    """`shown` is the task's reason as the owner saw it, so that an old button cannot approve a newer request."""
+    journal = rt.journal
+    with journal.write(durable=True):
+        task = _asking(journal, task_id, "approval", "review", "budget")
+        if shown is not None and shown != (task.reason or task.result):
+            raise ConwayError(f"Task {task.id} now asks for something else. Look at it again.")
+        if task.needs == "review":
+            remembered = _trust_exit(rt, task) if always else ""
+            result = (task.result or "").rpartition("\n\nNot proven: ")[0] or task.result
+            tasks.move(journal, task, Next("done", result, proof="owner"))
+            return f"Task {task.id} is accepted.{remembered}"
+        if task.needs == "budget":
+            root = tasks.get(journal, task.root_id)
+            more = root.spec.budget_usd or rt.settings.budget.task_usd
+            journal.update("tasks", root.id, budget_usd=(root.budget_usd or more) + more)
+            tasks.move(journal, task, Next("queued"))
+            return f"Task {task.id} may spend another ${more:g}."
+        step = _held(journal, task)
+        remembered = _remember(rt, task, step) if always else ""
+        if step:
+            steps.save(journal, step, state="chosen", approved=step.asked)
+        tasks.move(journal, task, Next("queued"))
+        return f"Task {task.id} is approved.{remembered}"
+
+
+def deny(rt: Runtime, task_id: int, reason: str = "") -> str:
+    journal = rt.journal
+    with journal.write(durable=True):
+        task = _asking(journal, task_id, "approval")
+        step = _held(journal, task)
+        text = f"The owner denied this. {reason}".strip()
+        if step is None:
+            tasks.move(journal, task, Next("cancelled", text))
+            return f"Task {task.id} is cancelled."
+        steps.save(journal, step, state="denied", ok=False, output=text)
+        if task.routine_at is not None and not task.spec.repair:
+            tasks.move(journal, task, Next("failed", text))
+        else:
+            tasks.move(journal, task, Next("queued"), routine_at=None)
+        return f"Task {task.id} is denied that step."
+
+
+def reply(rt: Runtime, task_id: int, text: str) -> str:
+    """Answer a question, send a review back, or carry an ended task on with its context."""
+    journal = rt.journal
+    if not text.strip() or len(text) > MAX_GOAL:
+        raise ConwayError(f"A reply has between 1 and {MAX_GOAL:,} characters")
+    with journal.write(durable=True):
+        task = tasks.active(journal, tasks.get(journal, task_id))
+        if task.needs == "approval":
+            return deny(rt, task.id, text)
+        if task.state not in ENDED:
+            _asking(journal, task.id, "answer", "review")
+        _require_settled(journal, task)
+        columns: dict[str, Any] = {"routine_at": None}
+        if task.state == "done":
+            # What proved the first request says nothing about the next one, so it is planned afresh.
+            journal.run("UPDATE checks SET before = 1 WHERE task_id = ?", task.id)
+            journal.run("DELETE FROM checks WHERE task_id = ? AND author = 'model'", task.id)
+            columns |= {"deliverable": None, "plan": []}
+        steps.note(journal, task.id, "owner", "follow_up" if task.state == "done" else "reply", text)
+        _restart(journal, task, **columns)
+        return f"Task {task.id} goes on with your reply."
+
+
+def resolve(rt: Runtime, task_id: int, happened: bool) -> str:
+    journal = rt.journal
+    with journal.write(durable=True):
+        task = tasks.active(journal, tasks.get(journal, task_id))
+        step = steps.last(journal, task.id)
+        if step is None or step.state != "unknown":
+            raise ConwayError(f"Task {task.id} has no step whose outcome is unknown")
+        output = f"{step.output}\nThe owner says that it {'happened' if happened else 'did not happen'}."
+        if happened:
+            state = "done" if task.state in ENDED else "executed"
+            steps.save(journal, step, state=state, ok=True, receipt="acknowledged", output=output)
+            if task.state in ENDED and task.routine_at is not None:
+                journal.update("tasks", task.id, routine_at=task.routine_at + 1)
+        else:
+            steps.save(journal, step, state="interrupted", receipt="rejected", output=output)
+        if task.state not in ENDED:
+            tasks.move(journal, task, Next("queued"))
+        return f"Step {step.n} of task {task.id} is settled."
+
+
+def retry(rt: Runtime, task_id: int) -> str:
+    """Go on from where the task stopped. Steps that succeeded are not run again."""
+    journal = rt.journal
+    with journal.write(durable=True):
+        task = tasks.active(journal, tasks.get(journal, task_id))
+        if task.state not in ("failed", "cancelled"):
+            _asking(journal, task.id, "setup", "budget", "answer", "review")
+        _require_settled(journal, task)
+        # A routine whose steps all ran, and whose checks failed, has nothing left but to start over.
+        finished = task.routine_at is not None and task.routine_at >= len(task.spec.steps)
+        _restart(journal, task, routine_at=0 if finished else task.routine_at)
+        return f"Task {task.id} is queued again."
+
+
+def cancel(rt: Runtime, task_id: int, reason: str = "Cancelled by the owner") -> str:
+    """A stage that is under way notices, ends its command and closes its own step."""
+    journal = rt.journal
+    with journal.write(durable=True):
+        task = tasks.get(journal, task_id)
+        if task.state in ENDED:
+            raise ConwayError(f"Task {task.id} is already {task.state}")
+        for member in tasks.family(journal, task):
+            if member.state not in ENDED:
+                outbox.mark_seen(journal, member.id)
+                tasks.move(journal, member, Next("cancelled", reason))
+                steps.abandon(journal, member.id)
+        return f"Task {task.id} is cancelled."
+
+
+def pause(rt: Runtime, paused: bool) -> str:
+    with rt.journal.write(durable=True):
+        rt.journal.put("paused", paused)
+        rt.journal.announce()
+    return "Paused: running commands finish, and no new step starts." if paused else "Resumed."
+
+
+def _asking(journal: Journal, task_id: int, *needs: str) -> Task:
+    task = tasks.active(journal, tasks.get(journal, task_id))
+    if task.needs not in needs or task.state == "queued":
+        hint = how_to_answer(task) if task.state != "queued" else ""
+        raise ConwayError(f"Task {task.id} is {task.state} and does not wait for that. {hint}".strip())
+    outbox.mark_seen(journal, task.id)
+    return task
+
+
+def _held(journal: Journal, task: Task) -> Step | None:
+    """The step that waits for approval. With none, the task itself waits for consent."""
+    step = steps.last(journal, task.id)
+    return step if step and step.state == "held" else None
+
+
+def _require_settled(journal: Journal, task: Task) -> None:
+    step = steps.last(journal, task.id)
+    if step and step.runner:
+        raise ConwayError(f"Task {task.id} is still stopping. Try again in a moment.")
+    if step and step.state == "unknown":
+        raise ConwayError(f"The outcome of step {step.n} is unknown. First: conway resolve {task.id}")
+    if task.parent_id and task.state in ENDED:
+        raise ConwayError(f"Task {task.id} is a sub-task that has ended. Answer task {task.root_id} instead.")
+
+
+def _restart(journal: Journal, task: Task, **columns: Any) -> None:
+    outbox.mark_seen(journal, task.id)
+    step = steps.last(journal, task.id)
+    journal.run("UPDATE checks SET fresh = 0 WHERE task_id = ?", task.id)
+    tasks.move(journal, task, Next("queued"), counted_from=step.n if step else 0, **columns)
+
+
+def _remember(rt: Runtime, task: Task, step: Step | None) -> str:
+    from conway.settings.edit import editing
+
+    if step is None or step.tool not in ("bash", "http"):
+        raise ConwayError("Only a command or a host can be remembered. Approve this without --always.")
+    with editing(rt.home) as document:
+        if step.tool == "http":
+            host = urlsplit(step.args["url"]).netloc.rpartition("@")[2].lower()
+            allowed = document.setdefault("http", {}).setdefault("allow", [])
+            if host not in allowed:
+                allowed.append(host)
+            return f" {host} is now in http.allow."
+        import tomlkit
+
+        commands = document.setdefault("commands", tomlkit.table(is_super_table=True))
+        stem = "-".join(re.findall(r"[a-z0-9]+", step.args["command"].lower())[:3])[:40] or "command"
+        name = next(name for n in range(len(commands) + 1) if (name := stem + (f"-{n + 1}" * bool(n))) not in commands)
+        entry = {"about": step.args["command"][:200], "run": step.args["command"]}
+        commands[name] = entry if tasks.has_own_workdir(rt.journal, task) else entry | {"dir": task.workdir}
+        return f" It is now the named command {name}."
+
+
+def _trust_exit(rt: Runtime, task: Task) -> str:
+    from conway.settings.edit import editing
+
+    effects = steps.outside_effects(rt.journal, [member.id for member in tasks.family(rt.journal, task)])
+    names = {step.args["name"] for step in unacknowledged(effects) if step.tool == "command" and step.ok}
+    with editing(rt.home) as document:
+        if len(names) != 1 or (name := names.pop()) not in document.get("commands", {}):
+            raise ConwayError("--always on a review needs exactly one unproven named command. Approve without it.")
+        document["commands"][name]["trust_exit"] = True
+    return f" From now on exit code 0 proves {name}."

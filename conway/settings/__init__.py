@@ -1,0 +1,1 @@
+"""The home directory, `conway.toml`, `.env`, and the secrets in them."""

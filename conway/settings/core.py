@@ -1,0 +1,74 @@
+"""The settings of the loop itself: models, money and rights."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, field_validator
+
+from conway.settings.strict import Dollars, Duration, Strict
+
+
+def _host(text: str) -> str:
+    text = text.strip().lower()
+    if not re.fullmatch(r"([\w.-]+|\[[0-9a-f:.]+\])(:\d+)?", text):
+        raise ValueError("give a host such as example.com or example.com:8080, with no scheme, path or *")
+    return text
+
+
+Host = Annotated[str, AfterValidator(_host)]
+Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class Price(Strict):
+    """Dollars per million tokens."""
+
+    input: Dollars
+    output: Dollars
+
+
+class Models(Strict):
+    act: str = "claude-sonnet-5-5"
+    judge: str | None = None
+    max_tokens: int = Field(8192, ge=64, le=20_000)
+    timeout: Duration = 300
+    prices: dict[str, Price] = Field(default_factory=dict)
+
+
+class Budget(Strict):
+    task_usd: Dollars = 1.0
+    day_usd: Dollars = 5.0
+    owner_share: float = Field(0.2, ge=0, le=1)
+
+
+class Http(Strict):
+    allow: list[Host] = Field(default_factory=list)
+    timeout: Duration = 60
+    max_mb: float = Field(50, gt=0)
+
+
+class Sandbox(Strict):
+    read: list[Folder] = Field(default_factory=list)
+
+
+class Command(Strict):
+    run: str
+    about: str = ""
+    check: str | None = None
+    dir: Folder | None = None
+    args: dict[str, re.Pattern[str]] = Field(default_factory=dict)
+    timeout: Duration = 1800
+    trust_exit: bool = False
+    node: str | None = None
+
+    @field_validator("args")
+    @classmethod
+    def _variable_names(cls, args: dict[str, re.Pattern[str]]) -> dict[str, re.Pattern[str]]:
+        for name in args:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"'{name}' cannot be the name of an environment variable")
+        return args
+
+
+class Secret(Strict):
+    hosts: list[Host] = Field(default_factory=list)

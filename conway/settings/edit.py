@@ -1,0 +1,56 @@
+"""Change `conway.toml` and `.env` in place, keeping what the owner wrote."""
+
+import fcntl
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tomlkit
+from dotenv.parser import parse_stream
+from pydantic import ValidationError
+from tomlkit.exceptions import TOMLKitError
+
+from conway.errors import ConwayError
+from conway.settings.home import Home, read_text, write_text
+from conway.settings.schema import Settings
+from conway.settings.secrets import variable
+from conway.settings.strict import explain
+
+
+@contextmanager
+def _turn(home: Home) -> Iterator[None]:
+    with (home.run / "edit.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def editing(home: Home) -> Iterator[Any]:
+    """Yield the settings document, and save it if it is still valid afterwards."""
+    with _turn(home):
+        try:
+            document = tomlkit.parse(read_text(home.toml) if home.toml.exists() else "")
+            yield document
+            Settings.model_validate(document.unwrap())
+        except TOMLKitError as error:
+            raise ConwayError(f"{home.toml}: {error}") from None
+        except ValidationError as error:
+            raise ConwayError(f"{home.toml}: {explain(error, Settings)}") from None
+        write_text(home.toml, tomlkit.dumps(document))
+
+
+def set_variable(home: Home, name: str, value: str | None) -> None:
+    """Store a variable in `.env`, or with None remove it."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", name):
+        raise ConwayError(f"'{name}' is not a valid name: use letters, digits, - and _")
+    with _turn(home):
+        lines = parse_stream(io.StringIO(read_text(home.env) if home.env.exists() else ""))
+        text = "".join(line.original.string for line in lines if variable(line.key or "") != variable(name))
+        if text and not text.endswith("\n"):
+            text += "\n"
+        if value is not None:
+            escaped = value.replace("\\", "\\\\").replace("'", "\\'")
+            text += f"{variable(name)}='{escaped}'\n"
+        write_text(home.env, text)

@@ -1,0 +1,67 @@
+"""Where Conway keeps its files."""
+
+import hashlib
+import os
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+from conway.errors import ConwayError
+
+MAX_FILE_BYTES = 1_000_000
+
+
+class Home:
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = (path or Path(os.environ.get("CONWAY_HOME") or "~/.conway")).expanduser().resolve()
+        self.toml = self.path / "conway.toml"
+        self.env = self.path / ".env"
+        self.journal = self.path / "journal.db"
+        self.work = self.path / "work"
+        self.run = self.path / "run"
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            if self.path.stat().st_mode & 0o077:
+                self.path.chmod(0o700)
+            self.run.mkdir(0o700, exist_ok=True)
+        except OSError as error:
+            raise ConwayError(f"Cannot use {self.path} as Conway's home: {error.strerror}") from None
+
+    @cached_property
+    def sockets(self) -> Path:
+        """A private folder for unix sockets, whose paths may have only about 100 bytes."""
+        if len(bytes(self.run)) <= 80:
+            return self.run
+        digest = hashlib.sha256(bytes(self.path)).hexdigest()[:16]
+        folder = Path(f"/tmp/conway-{digest}")
+        folder.mkdir(0o700, exist_ok=True)
+        found = folder.lstat()
+        if found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise ConwayError(f"{folder} is not private to you. Remove it, or use a shorter CONWAY_HOME.")
+        return folder
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    """Read a file that the owner wrote, with or without a byte-order mark or Windows line ends."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limit + 1)
+    except UnicodeDecodeError:
+        raise ConwayError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise ConwayError(f"{path}: {error.strerror}") from None
+    if len(text) > limit:
+        raise ConwayError(f"{path}: longer than the limit of {limit:,} characters")
+    if "\0" in text:
+        raise ConwayError(f"{path}: not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file whole or not at all, readable only by the owner."""
+    path = path.resolve()  # keeps a symlink into a dotfiles repository
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)

@@ -1,0 +1,44 @@
+"""Everything that `conway.toml` may hold."""
+
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, field_validator
+
+from conway.settings.core import Budget, Command, Http, Models, Sandbox, Secret
+from conway.settings.strict import Duration, Strict
+
+
+class Settings(Strict):
+    timezone: str | None = None
+    concurrency: int = Field(4, ge=1, le=1000)
+    channel: str | None = None
+    broker_url: str | None = None
+    min_free_mb: int = Field(200, ge=0)
+    stop_after: Duration = 30
+    stalled_after: Duration = 60
+    models: Models = Field(default_factory=Models)
+    budget: Budget = Field(default_factory=Budget)
+    http: Http = Field(default_factory=Http)
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    commands: dict[str, Command] = Field(default_factory=dict)
+    secrets: dict[str, Secret] = Field(default_factory=dict)
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        return name and find_zone(name).key
+
+    @property
+    def zone(self) -> ZoneInfo:
+        if self.timezone:
+            return ZoneInfo(self.timezone)
+        from tzlocal import get_localzone
+
+        return get_localzone()
+
+
+def find_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name.strip())
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"unknown time zone '{name}'; use a name such as Europe/Berlin") from None

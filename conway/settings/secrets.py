@@ -1,0 +1,67 @@
+"""Which values are secret, and how they are masked."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote, quote_plus
+
+from pydantic import BaseModel
+
+from conway.settings.schema import Settings
+
+SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|_PASS|WEBHOOK_URL|MACAROON|API_HASH)$|SECRET_")
+PLAIN_NAME = re.compile(r"^CONWAY_|_BASE_URL$")
+URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+MIN_LENGTH = 8  # masking anything shorter would garble ordinary text
+
+
+def variable(name: str) -> str:
+    """The name in `.env` of the secret that the owner calls `name`."""
+    return name.upper().replace("-", "_")
+
+
+class Secrets:
+    def __init__(self, stored: Mapping[str, str], environ: Mapping[str, str], settings: Settings) -> None:
+        given = [*stored.items(), *((name, text.strip()) for name, text in environ.items())]
+        self._values = {variable(name): text for name, text in given if text}
+        declared = {variable(name) for name in settings.secrets}
+        self._labels: dict[str, str] = {}
+        for name, text in [*given, *_texts(settings, "CONWAY")]:
+            name = variable(name)
+            in_file = text in stored.values() and not PLAIN_NAME.search(name)
+            whole = [text] if in_file or name in declared or SECRET_NAME.search(name) else []
+            for value in [*whole, *URL_PASSWORD.findall(text)]:
+                if len(value) >= MIN_LENGTH:
+                    for form in _spellings(value):
+                        self._labels.setdefault(form, f"[secret:{name}]")
+        self._forms = sorted(self._labels, key=len, reverse=True)
+        self.longest = len(self._forms[0].encode(errors="replace")) if self._forms else 0
+
+    def get(self, name: str) -> str | None:
+        """A variable from the environment or `.env`."""
+        return self._values.get(variable(name))
+
+    def mask(self, text: str) -> str:
+        for form in self._forms:
+            if form in text:
+                text = text.replace(form, self._labels[form])
+        return text
+
+    def mask_bytes(self, data: bytes) -> bytes:
+        return self.mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def _texts(section: BaseModel, prefix: str) -> Iterator[tuple[str, str]]:
+    for name, value in section:
+        if isinstance(value, str):
+            yield f"{prefix}_{name}", value
+        elif isinstance(value, BaseModel):
+            yield from _texts(value, f"{prefix}_{name}")
+
+
+def _spellings(value: str) -> set[str]:
+    raw = value.encode(errors="replace")
+    encoded = base64.b64encode(raw[: len(raw) // 3 * 3]).decode()
+    escaped = json.dumps(value, ensure_ascii=False)[1:-1]
+    return {value, escaped, quote(raw), quote(raw, safe=""), quote_plus(raw), encoded}

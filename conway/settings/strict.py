@@ -1,0 +1,53 @@
+"""The base of everything that is parsed from outside, and its errors in plain words."""
+
+import difflib
+import re
+import typing
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+class Strict(BaseModel):
+    # Building validators on first use keeps them out of every command's start-up.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+def seconds(value: Any) -> Any:
+    """Read "90s", "15m" or "1h30m". A bare number is seconds."""
+    if not isinstance(value, str) or re.fullmatch(r"\s*[\d.]+\s*", value):
+        return value
+    text = value.replace(" ", "").lower()
+    if not re.fullmatch(r"(\d+(\.\d+)?[smhdw])+", text):
+        raise ValueError(f'{value!r} is not a duration such as "30s", "15m", "2h" or "1d"')
+    return sum(float(number) * UNITS[unit] for number, unit in re.findall(r"([\d.]+)([a-z])", text))
+
+
+Duration = Annotated[float, BeforeValidator(seconds), Field(gt=0, le=10 * 366 * 86400)]
+Dollars = Annotated[float, Field(ge=0)]
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
+    """The first problem as one line. It never quotes the value, which may be a secret."""
+    problems = error.errors()
+    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        *parents, name = problem["loc"]
+        nearest = difflib.get_close_matches(str(name), _keys(model, parents), n=1, cutoff=0)
+        return f"unknown key '{key}'" + (f"; the nearest valid one is '{nearest[0]}'" if nearest else "")
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{key}: {message}" if key else message
+
+
+def _keys(kind: Any, path: Sequence[str | int]) -> list[str]:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        if not path:
+            return list(kind.model_fields)
+        field = kind.model_fields.get(str(path[0]))
+        return _keys(field.annotation if field else kind, path[1:])
+    rest = path[1:] if typing.get_origin(kind) in (list, dict) else path
+    return [key for inner in typing.get_args(kind) for key in _keys(inner, rest)]

@@ -1,0 +1,1 @@
+"""The Celery app, and the stages that it runs."""

@@ -1,0 +1,106 @@
+"""The loop as Celery tasks: one chain a step, and the tick that keeps everything moving.
+
+Messages carry only ids. Each is published after the commit that it tells of, and any may be lost or doubled.
+"""
+
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, cast
+
+from celery import Celery
+from celery.exceptions import Ignore
+
+from conway.agent.types import StepState
+from conway.journal import health, outbox
+from conway.runtime import Runtime
+from conway.runtime.tool import Call
+from conway.tasks import ingest, queue, recovery, stage
+from conway.tasks.choose import choose
+from conway.tasks.deliver import deliver
+from conway.tasks.evaluate import evaluate
+from conway.tasks.execute import execute
+
+log = logging.getLogger(__name__)
+app = Celery("conway")
+rt = cast(Runtime, None)  # set by the process that starts a worker
+_chores: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+
+def _stage(name: str, ready: StepState, work: Callable[[Call], int | None]) -> Any:
+    def run(step_id: int) -> None:
+        try:
+            next_step = stage.run(rt, step_id, ready, work)
+        except stage.Stop:
+            raise Ignore from None
+        if next_step:
+            publish(next_step, "new")
+
+    return app.task(name=f"conway.{name}")(run)
+
+
+STAGES = {
+    "new": _stage("choose", "new", choose),
+    "chosen": _stage("execute", "chosen", execute),
+    "executed": _stage("evaluate", "executed", evaluate),
+}
+
+
+def publish(step_id: int, state: str) -> None:
+    """Send the chain choose → execute → evaluate, from the stage that the step has reached."""
+    first, *rest = list(STAGES.values())[list(STAGES).index(state) :]
+    _send(first, step_id, chain=[later.si(step_id) for later in reversed(rest)])
+
+
+def pump(alone: bool = False) -> None:
+    """Start whatever can start. `alone` is a single `conway run`, which minds only its own task."""
+    rt.refresh()
+    if not rt.held():
+        queue.admit(rt, reserved_only=alone)
+        for step_id, state in queue.ready(rt):
+            publish(step_id, state)
+    if alone or rt.stopping.is_set():
+        return
+    for task, names in ((deliver_task, outbox.due_channels(rt.journal)), (ingest_task, ingest.due(rt))):
+        for name in names:
+            if not _chores[f"{task.name} {name}"].locked():
+                _send(task, name)
+
+
+@app.task(name="conway.tick", send_events=False)  # type: ignore[untyped-decorator]
+def tick() -> None:
+    (rt.home.run / "tick").touch()  # shows the supervisor that beat, the broker and this worker all work
+    _alone("conway.tick", _housekeeping)
+
+
+def _housekeeping() -> None:
+    recovery.sweep(rt)
+    health.record(rt.journal, "disk", rt.disk_problem(), tell=True)
+    pump()
+
+
+@app.task(name="conway.deliver")  # type: ignore[untyped-decorator]
+def deliver_task(channel: str) -> None:
+    _alone(f"conway.deliver {channel}", lambda: deliver(rt, channel))
+
+
+@app.task(name="conway.ingest", send_events=False)  # type: ignore[untyped-decorator]
+def ingest_task(source: str) -> None:
+    _alone(f"conway.ingest {source}", lambda: ingest.ingest(rt, source) if source in ingest.due(rt) else None)
+
+
+def _alone(name: str, work: Callable[[], None]) -> None:
+    """One thread a chore, so that a slow service can tie up no more than that."""
+    if _chores[name].acquire(blocking=False):
+        try:
+            work()
+        finally:
+            _chores[name].release()
+
+
+def _send(task: Any, argument: int | str, **options: Any) -> None:
+    try:
+        task.apply_async((argument,), **options)
+    except Exception as error:  # whatever the broker's trouble, the journal still has the work
+        log.warning("The broker did not take %s: %s", task.name, error)

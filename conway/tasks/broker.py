@@ -1,0 +1,47 @@
+"""How Celery is set up, in every process that uses it."""
+
+import hashlib
+import platform
+
+from celery import Celery
+
+from conway.settings.load import Config
+
+TICK = 1.0
+IN_PROCESS = "memory://localhost/"
+
+
+def url(config: Config) -> str:
+    return config.settings.broker_url or f"redis+socket://{config.home.sockets / 'redis.sock'}"
+
+
+def queue_name(config: Config) -> str:
+    """Two homes may share one broker, and neither must swallow the other's messages."""
+    return "conway-" + hashlib.sha256(f"{platform.node()} {config.home.path}".encode()).hexdigest()[:12]
+
+
+def configure(app: Celery, config: Config, broker: str | None = None) -> Celery:
+    app.conf.update(
+        broker_url=broker or url(config),
+        task_default_queue=queue_name(config),
+        task_ignore_result=True,
+        timezone="UTC",
+        # The journal's sweep replaces lost messages, so the broker need neither hold them back nor restore them.
+        worker_prefetch_multiplier=0,
+        task_publish_retry=False,
+        broker_transport_options={
+            "ack_emulation": False,
+            "socket_timeout": 10,
+            "socket_connect_timeout": 5,
+            **({"polling_interval": 0.002} if broker == IN_PROCESS else {}),
+        },
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+        beat_scheduler="celery.beat:Scheduler",
+        beat_schedule={"tick": {"task": "conway.tick", "schedule": TICK, "options": {"expires": 30}}},
+    )
+    app.set_default()  # or the pool's threads would publish the rest of a chain through another app
+    return app

@@ -1,0 +1,79 @@
+"""Stage one: decide the step's action, from the routine or by one model call."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, cast
+
+from conway.agent import prompts
+from conway.errors import Refused
+from conway.journal import steps, tasks
+from conway.journal.ledger import Account
+from conway.models import call as models
+from conway.models.types import Offer, Reply, Request
+from conway.runtime.tool import Call, Tool, parse, schema
+from conway.tasks import registry
+from conway.tools import checks, command
+
+
+def choose(call: Call) -> None:
+    rt, task, step = call.rt, call.task, call.step
+    if tasks.has_own_workdir(rt.journal, task):
+        call.workdir.mkdir(parents=True, exist_ok=True)
+    standing = checks.baseline(call)
+    if task.routine_at is not None:
+        given = task.spec.steps[task.routine_at]
+        author = "pinned" if given.sandbox else "owner"
+        steps.save(rt.journal, step, state="chosen", author=author, tool=given.tool, args=given.args)
+        return
+
+    if task.deliverable is None and any(check.author == "owner" and check.before is False for check in standing):
+        rt.journal.update("tasks", task.id, deliverable="change")
+        task = replace(task, deliverable="change")
+    tools = registry.offered(rt, task)
+    offers = [
+        Offer(t.name, t.about if isinstance(t.about, str) else t.about(rt), schema(cast(Any, t.args))) for t in tools
+    ]
+    prompt = prompts.choosing(task, steps.of_task(rt.journal, task.id), standing, _notes(call))
+    request = Request(prompt, rt.settings.models.max_tokens, offers, must_call=task.deliverable is None)
+    reply = models.call(rt, Account("choose", task, step.id), "act", request, task.spec.model)
+    steps.save(rt.journal, step, **_action(call, reply, tools))
+
+
+def _notes(call: Call) -> list[str]:
+    task = call.task
+    started = datetime.fromtimestamp(task.started_at or task.created_at, call.rt.settings.zone)
+    notes = [f"Started: {started:%a %Y-%m-%d %H:%M} {started.tzinfo}"]
+    if task.parent_id:
+        notes.append(f"It is a sub-task of: {tasks.get(call.rt.journal, task.parent_id).title}")
+    if task.spec.network:
+        notes.append("The sandbox has the network.")
+    return notes
+
+
+def _action(call: Call, reply: Reply, tools: list[Tool[Any]]) -> dict[str, Any]:
+    """A reply that cannot be run is a failed step like any other, so the same bounds stop it."""
+    if reply.problem:
+        return {
+            "state": "executed",
+            "tool": "invalid",
+            "thought": reply.text,
+            "ok": False,
+            "output": reply.problem,
+        }
+    if reply.tool is None:
+        return {"state": "executed", "tool": "message", "ok": True, "output": reply.text}
+    try:
+        args = parse(registry.named(reply.tool, tools).args, reply.args)
+    except Refused as error:
+        called = {"tool": reply.tool, "args": reply.args}
+        return {
+            "state": "executed",
+            "tool": "invalid",
+            "args": called,
+            "thought": reply.text,
+            "ok": False,
+            "output": str(error),
+        }
+    if reply.tool == "bash" and args.host and (name := command.remembered(call.rt, call.task, args.command)):
+        return {"state": "chosen", "tool": "command", "args": {"name": name}, "thought": reply.text}
+    return {"state": "chosen", "tool": reply.tool, "args": reply.args, "thought": reply.text}

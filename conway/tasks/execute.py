@@ -1,0 +1,87 @@
+"""Stage two: policy, then the intent is made durable, then the effect, then the outcome."""
+
+import hashlib
+import time
+from dataclasses import asdict, replace
+
+from conway.agent.text import clip
+from conway.agent.types import Next, Outcome
+from conway.errors import ConwayError, Refused, Transient
+from conway.journal import steps, tasks
+from conway.journal.ledger import OverBudget
+from conway.runtime import workdir
+from conway.runtime.tool import Call, Intent, parse
+from conway.tasks import registry
+from conway.tools import checks
+
+MAX_OUTPUT = 140_000
+
+
+def execute(call: Call) -> None:
+    rt, task, step = call.rt, call.task, call.step
+    try:
+        tool = registry.tool_of(task, step)
+        args = parse(tool.args, step.args)
+        intent = tool.assess(call, args)
+        fingerprint = hashlib.sha256(f"{tool.name} {intent.same_as or intent.shown}".encode()).hexdigest()[:32]
+        question = _question(call, intent, fingerprint)
+        if question and rt.mask(question) != step.approved:
+            return _hold(call, question)
+        if tool.name == "command":
+            checks.prepare_command(call, args)
+        _intend(call, intent, fingerprint)
+        if intent.effect == "outside":
+            rt.gate()
+        outcome = tool.run(call if question else replace(call, step=replace(step, approved=None)), args)
+    except Refused as error:
+        outcome = Outcome(str(error), ok=False, receipt="rejected")
+    except (Transient, OverBudget, ConwayError):
+        # Nothing happened, so the intent is taken back and the approval is still unused.
+        steps.save(rt.journal, step, intent_at=None, approved=step.approved)
+        raise
+    outcome = replace(outcome, output=clip(rt.mask(outcome.output), MAX_OUTPUT))
+    steps.save(rt.journal, step, state="executed", **asdict(outcome))
+    return None
+
+
+def _question(call: Call, intent: Intent, fingerprint: str) -> str | None:
+    """What the owner must approve first, if anything."""
+    reasons = [intent.needs_approval] if intent.needs_approval else []
+    if intent.effect == "outside" and call.step.author == "model":
+        journal = call.rt.journal
+        tree = [member.id for member in tasks.family(journal, tasks.get(journal, call.task.root_id))]
+        for earlier in steps.outside_effects(journal, tree):
+            if earlier.fingerprint == fingerprint and (earlier.ok or earlier.receipt not in (None, "rejected")):
+                verb = "already did" if earlier.ok else "may have done"
+                reasons.append(f"step {earlier.n} of task {earlier.task_id} {verb} this")
+                break
+    return f"This needs your approval, because {', and '.join(reasons)}.\n\n{intent.shown}" if reasons else None
+
+
+def _hold(call: Call, question: str) -> None:
+    journal = call.rt.journal
+    with journal.write():
+        steps.save(journal, call.step, state="held", asked=question, approved=None)
+        if not call.cancelled():
+            tasks.move(journal, call.task, Next("waiting", question, "approval"))
+
+
+def _intend(call: Call, intent: Intent, fingerprint: str) -> None:
+    if intent.effect == "read":
+        return
+    journal, outside = call.rt.journal, intent.effect == "outside"
+    failing = []
+    if outside:  # only a check that is known to fail now can later show that this very step happened
+        known = tasks.checks(journal, call.task.id)
+        known = checks.refresh(call, [check for check in checks.quick_and_stale(known) if not check.passed])
+        failing = [check.id for check in known if check.fresh and check.passed is False]
+    with journal.write(durable=outside):
+        if call.cancelled():
+            raise Refused("Cancelled")
+        if not call.by_owner and call.step.tool != "command":
+            workdir.expose(journal, call.workdir)
+        journal.run("UPDATE checks SET fresh = 0 WHERE task_id = ?", call.task.id)
+        steps.save(
+            journal, call.step, intent_at=time.time(), effect=intent.effect,
+            fingerprint=fingerprint, failing=failing, approved=None,
+        )  # fmt: skip

@@ -1,0 +1,43 @@
+"""Take in a task that the owner wrote, refusing at once what could never run."""
+
+from pathlib import Path
+from typing import Any
+
+from conway.agent.spec import Spec, parse_task_file
+from conway.agent.types import Task
+from conway.errors import ConwayError, Refused
+from conway.journal import tasks
+from conway.journal.tasks import Origin
+from conway.runtime import Runtime, workdir
+from conway.settings.home import read_text
+
+
+def read_task_file(path: Path) -> tuple[str, Spec]:
+    """A relative workdir starts from the file's folder."""
+    goal, spec = parse_task_file(read_text(path), str(path))
+    if spec.workdir:
+        spec = spec.model_copy(update={"workdir": str(path.absolute().parent / Path(spec.workdir).expanduser())})
+    return goal, spec
+
+
+def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -> Task:
+    if spec.workdir:
+        folder = Path(spec.workdir).expanduser().resolve()
+        if not folder.is_dir():
+            raise ConwayError(f"The workdir {folder} is not a folder that exists")
+        if spec.needs_model and (reason := workdir.unfit(rt.home, folder)):
+            raise ConwayError(reason)
+        spec = spec.model_copy(update={"workdir": str(folder)})
+    if rt.mask(text := spec.model_dump_json()) != text:
+        raise ConwayError("A step or check holds a secret's value, which the journal would mask. Use a variable.")
+    if spec.steps:
+        from conway.runtime.tool import parse
+        from conway.tasks import registry
+
+        for number, step in enumerate(spec.steps, 1):
+            try:
+                parse(registry.named(step.tool, registry.TOOLS).args, step.args)
+            except Refused as error:
+                raise ConwayError(f"Step {number}: {error}") from None
+        goal = goal.strip() or "; ".join(str(step.args.get("command", step.tool)) for step in spec.steps)[:1000]
+    return tasks.create(rt.journal, goal, spec, origin, **columns)

@@ -1,0 +1,70 @@
+"""Which tasks start, and which steps are ready for a stage."""
+
+import time
+
+from conway.agent import lanes
+from conway.agent.types import Lane, Next, Task
+from conway.journal import outbox, steps, tasks
+from conway.runtime import Runtime
+
+REPUBLISH_AFTER = 3.0
+# Lane, started trees, priority, due date, the model's order, age. The index `tasks_in_line` matches it.
+IN_LINE = "lane, started_at IS NULL, priority = 0, priority, deadline IS NULL, deadline, rank, id"
+QUEUED = "FROM tasks INDEXED BY tasks_in_line WHERE state = 'queued'"
+
+
+def admit(rt: Runtime, reserved_only: bool = False) -> None:
+    """Start queued tasks while there are slots. A lone `conway run` starts only the tree that it reserved."""
+    journal, concurrency = rt.journal, rt.settings.concurrency
+    mine = "runner = ?1" if reserved_only else "(runner IS NULL OR runner = ?1)"
+    waiting = f"{QUEUED} AND {mine} AND due_at <= ?2"
+    if not journal.value(f"SELECT EXISTS (SELECT 1 {waiting})", rt.runner, time.time()):
+        return
+    with journal.write():
+        running = [tuple(row) for row in journal.rows("SELECT lane, workdir FROM tasks WHERE state = 'running'")]
+        page, passed_over = concurrency + 1, 0
+        sql = f"SELECT id, lane, workdir {waiting} ORDER BY {IN_LINE} LIMIT ?3 OFFSET ?4"
+        while rows := journal.rows(sql, rt.runner, time.time(), page, passed_over):
+            for task_id, lane, workdir in rows:
+                if not lanes.has_slot(lane, [lane for lane, _ in running], concurrency):
+                    return
+                if any(lanes.overlap(workdir, busy) for _, busy in running):
+                    passed_over += 1
+                else:
+                    _start(rt, tasks.get(journal, task_id))
+                    running.append((lane, workdir))
+            page *= 4
+
+
+def _start(rt: Runtime, task: Task) -> None:
+    journal = rt.journal
+    tasks.move(journal, task, Next("running"), runner=rt.runner, started_at=task.started_at or time.time())
+    if task.started_at is None:
+        outbox.report(journal, task, "started")
+    if not journal.run(f"UPDATE steps SET published_at = 0 WHERE task_id = ? AND {steps.IS_READY}", task.id):
+        steps.add(journal, task.id)
+
+
+def go_on(rt: Runtime, task: Task) -> int | None:
+    """Open a running task's next step, unless it should first let the owner's work by."""
+    journal = rt.journal
+    sql = f"SELECT EXISTS (SELECT 1 {QUEUED} AND lane = 0 AND due_at <= ?)"
+    if task.lane != Lane.OWNER and journal.value(sql, time.time()):
+        tasks.move(journal, task, Next("queued"))
+        return None
+    return steps.add(journal, task.id, published_at=time.time())
+
+
+def ready(rt: Runtime) -> list[tuple[int, str]]:
+    """This runner's steps that are due, and new or stalled. The caller publishes them."""
+    now = time.time()
+    due = (
+        f"{steps.IS_READY} AND published_at < ?1 AND due_at <= ?2 AND task_id IN "
+        "(SELECT id FROM tasks INDEXED BY tasks_with_runner WHERE runner = ?3 AND state = 'running')"
+    )
+    values = (now - REPUBLISH_AFTER, now, rt.runner)
+    if not rt.journal.value(f"SELECT EXISTS (SELECT 1 FROM steps WHERE {due})", *values):
+        return []
+    with rt.journal.write():
+        rows = rt.journal.rows(f"UPDATE steps SET published_at = ?2 WHERE {due} RETURNING id, state", *values)
+    return [(row[0], row[1]) for row in rows]

@@ -1,0 +1,47 @@
+"""Every tool, source and channel that Conway has."""
+
+from typing import Any
+
+from conway.agent.types import Step, Task
+from conway.channels.shapes import Channel, Source
+from conway.channels.terminal import TERMINAL
+from conway.errors import Refused
+from conway.models.tool import ASK_MODEL
+from conway.runtime import Runtime
+from conway.runtime.tool import Tool
+from conway.tools.bash import BASH
+from conway.tools.basic import ASK_OWNER, PAGE, PLAN, REVISE
+from conway.tools.command import COMMAND
+from conway.tools.http import HTTP
+
+TOOLS: list[Tool[Any]] = [
+    BASH,
+    HTTP,
+    COMMAND,
+    ASK_MODEL,
+    ASK_OWNER,
+    REVISE,
+    PAGE,
+]
+
+SOURCES: list[Source] = []
+
+# Unless the `channel` setting names one, the first that reaches the owner is the owner's channel.
+CHANNELS: list[Channel] = [
+    TERMINAL,
+]
+
+
+def offered(rt: Runtime, task: Task) -> list[Tool[Any]]:
+    return [tool for tool in TOOLS if tool.offered(rt, task)] if task.deliverable else [PLAN]
+
+
+def named(name: str | None, among: list[Tool[Any]]) -> Tool[Any]:
+    for tool in among:
+        if tool.name == name:
+            return tool
+    raise Refused(f"There is no tool {name} now. There are: {', '.join(tool.name for tool in among)}")
+
+
+def tool_of(task: Task, step: Step) -> Tool[Any]:
+    return PLAN if step.tool == "plan" and not task.deliverable else named(step.tool, TOOLS)

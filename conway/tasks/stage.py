@@ -1,0 +1,95 @@
+"""What every stage has in common: the claim, and what each kind of failure leads to."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from conway.agent.retry import backoff
+from conway.agent.types import Lane, Next, StepState
+from conway.errors import ConwayError, Transient
+from conway.journal import outbox, steps, tasks
+from conway.journal.ledger import OverBudget
+from conway.runtime import Runtime, logs
+from conway.runtime.tool import Call
+from conway.tasks import recovery
+from conway.tools import process
+
+log = logging.getLogger(__name__)
+LOOK_AGAIN_AFTER = 60.0  # at a spent budget or a bad key, which the owner may have changed
+_counting = threading.Lock()
+
+
+class Stop(Exception):
+    """The rest of this step's chain has nothing to do."""
+
+
+def run(rt: Runtime, step_id: int, ready: StepState, work: Callable[[Call], int | None]) -> int | None:
+    rt.refresh()
+    # A pause holds back new actions. What has already run is still graded.
+    if rt.stopping.is_set() or (ready != "executed" and rt.held()):
+        raise Stop
+    _count(step_id, +1)
+    try:
+        step = steps.claim(rt.journal, step_id, ready, rt.runner)
+        if step is None:
+            raise Stop
+        logs.current_task.set(step.task_id)
+        return _guarded(Call(rt, tasks.get(rt.journal, step.task_id), step), ready, work)
+    except steps.Superseded:
+        raise Stop from None
+    finally:
+        logs.current_task.set(None)
+        _count(step_id, -1)
+
+
+def _guarded(call: Call, ready: StepState, work: Callable[[Call], int | None]) -> int | None:
+    rt, step = call.rt, call.step
+    try:
+        return work(call)
+    except steps.Superseded:
+        raise
+    except (Transient, OverBudget, ConwayError) as error:
+        with rt.journal.write():
+            _postpone(call, ready, error)
+    except Exception as error:
+        log.exception("Step %d failed inside Conway", step.n)
+        process.end(call.marker)
+        if (current := steps.get(rt.journal, step.id)).runner == rt.runner:
+            recovery.recover(rt, current, f"Conway hit an error ({type(error).__name__}: {error})")
+    finally:
+        if call.cancelled():
+            steps.abandon(rt.journal, step.task_id)
+    raise Stop
+
+
+def _postpone(call: Call, ready: StepState, error: Exception) -> None:
+    """A wait is a row with a due time. It holds no thread."""
+    journal, task, step, now = call.rt.journal, call.task, call.step, time.time()
+    if isinstance(error, Transient) or (isinstance(error, OverBudget) and error.scope == "busy"):
+        wait = backoff(step.waits + 1, error.retry_after) if isinstance(error, Transient) else backoff(1)
+        steps.save(journal, step, state=ready, waits=step.waits + 1, due_at=now + wait, published_at=0)
+        log.warning("Waiting %.0f s: %s", wait, error)
+        return
+    steps.save(journal, step, state=ready)
+    if call.cancelled():
+        return
+    if isinstance(error, OverBudget) and error.scope == "task":
+        tasks.move(journal, task, Next("waiting", str(error), "budget"))
+    elif isinstance(error, ConwayError) and task.lane == Lane.OWNER:
+        # The owner may well just ask again, so this one must not wake up by itself.
+        tasks.move(journal, task, Next("waiting", str(error), "setup"))
+    else:
+        over = isinstance(error, OverBudget)
+        key = error.key if isinstance(error, OverBudget) else f"setup:{call.rt.today()}:{str(error)[:40]}"
+        to = Next("queued", str(error), "budget" if over else "setup")
+        tasks.move(journal, task, to, due_at=now + LOOK_AGAIN_AFTER)
+        outbox.post(journal, f"{error} Tasks stay queued meanwhile.", key=key)
+
+
+def _count(step_id: int, change: int) -> None:
+    with _counting:
+        if count := recovery.inside.get(step_id, 0) + change:
+            recovery.inside[step_id] = count
+        else:
+            del recovery.inside[step_id]

@@ -1,0 +1,45 @@
+"""The `bash` tool."""
+
+from pydantic import Field
+
+from conway.agent.spec import Shell
+from conway.agent.types import Outcome
+from conway.runtime.tool import Call, Intent, Tool
+from conway.settings.strict import Duration, Strict
+from conway.tools import sandbox, shell
+
+MODEL_TIMEOUT = 120
+MAX_MODEL_TIMEOUT = 3600
+OWNER_TIMEOUT = 3600
+
+
+class Args(Strict):
+    command: Shell
+    host: bool = False
+    timeout: Duration | None = Field(None, description="seconds")
+
+
+def assess(call: Call, args: Args) -> Intent:
+    shown = f"In {call.workdir}:\n{args.command}"
+    if call.by_owner:
+        return Intent("outside", shown)
+    if args.host:
+        return Intent("outside", shown, "it would run on the host, outside the sandbox")
+    if problem := sandbox.problem(call.rt.home):
+        return Intent("outside", shown, problem)
+    if call.task.spec.network:
+        return Intent("outside", shown, "the task has read private data" if call.task.confidential else None)
+    return Intent("local", shown)
+
+
+def run(call: Call, args: Args) -> Outcome:
+    if call.by_owner:
+        finished = shell.on_host(call, args.command, args.timeout or OWNER_TIMEOUT, call.workdir, by_owner=True)
+        return shell.outcome(finished, True)
+    timeout = min(args.timeout or MODEL_TIMEOUT, MAX_MODEL_TIMEOUT)
+    if args.host or sandbox.problem(call.rt.home):
+        return shell.outcome(shell.on_host(call, args.command, timeout, call.workdir), True)
+    return shell.outcome(shell.in_sandbox(call, args.command, timeout), call.task.spec.network)
+
+
+BASH = Tool("bash", "Run a command. host leaves the sandbox, if the owner approves.", Args, run, assess)

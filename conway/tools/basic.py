@@ -1,0 +1,85 @@
+"""The tools that only talk to the loop: `plan`, `page` and `ask_owner`."""
+
+from pydantic import ConfigDict, Field
+
+from conway.agent import prompts
+from conway.agent.spec import CheckSpec, Deliverable, Shell
+from conway.agent.types import Outcome, Task
+from conway.errors import Refused
+from conway.journal import steps
+from conway.runtime import Runtime
+from conway.runtime.tool import Call, Tool
+from conway.settings.strict import Strict
+from conway.tools import checks
+
+UNRUNNABLE = "cannot run where it would be run"
+
+
+class UrlCheck(Strict):
+    url: str = Field(max_length=8000)
+    contains: str = ""
+
+
+class Revision(Strict):
+    model_config = ConfigDict(extra="ignore")  # a model may send the whole plan again; only its steps count
+
+    steps: list[str] = Field(max_length=50)
+
+
+class Plan(Revision):
+    model_config = ConfigDict(extra="forbid")
+
+    deliverable: Deliverable
+    checks: list[Shell | UrlCheck] = Field(default_factory=list, max_length=10)
+
+
+def plan(call: Call, args: Plan) -> Outcome:
+    journal, task = call.rt.journal, call.task
+    journal.run("DELETE FROM checks WHERE task_id = ? AND author = 'model'", task.id)
+    for given in args.checks:
+        checks.add(call, "model", CheckSpec(run=given) if isinstance(given, str) else CheckSpec(**vars(given)))
+    broken = [check for check in checks.baseline(call) if check.author == "model" and check.passed is None]
+    lines = [f"The check `{check.spec}` {UNRUNNABLE}: {check.output}" for check in broken]
+    with journal.write():
+        for check in broken:
+            journal.run("DELETE FROM checks WHERE id = ?", check.id)
+        earlier = steps.of_task(journal, task.id, task.counted_from)
+        if broken and not any(step.tool == "plan" and UNRUNNABLE in step.output for step in earlier):
+            return Outcome("\n".join([*lines, "Call plan once more, with another check or none."]), ok=False)
+        journal.update("tasks", task.id, plan=args.steps, deliverable=args.deliverable)
+    return Outcome("\n".join([*lines, "They are dropped."] if lines else []))
+
+
+def revise(call: Call, args: Revision) -> Outcome:
+    call.rt.journal.update("tasks", call.task.id, plan=args.steps)
+    return Outcome("The steps are revised. The checks stay as they were.")
+
+
+class Page(Strict):
+    step: int
+    offset: int = Field(ge=0)
+
+
+def page(call: Call, args: Page) -> Outcome:
+    found = [step for step in steps.of_task(call.rt.journal, call.task.id) if step.n == args.step]
+    if not found:
+        raise Refused(f"There is no step {args.step}")
+    text = found[0].output
+    end = min(args.offset + prompts.PAGE - 100, len(text))
+    return Outcome(f"Characters {args.offset} to {end} of {len(text)}:\n{text[args.offset : end]}")
+
+
+def has_long_output(rt: Runtime, task: Task) -> bool:
+    """Whether a prompt has clipped an output, or may soon fold one into a line."""
+    sql = "SELECT max(length(output)) > ? OR count(*) > ? FROM steps WHERE task_id = ?"
+    return bool(rt.journal.value(sql, prompts.PAGE, prompts.FULL_STEPS, task.id))
+
+
+class Question(Strict):
+    question: str = Field(min_length=1)
+
+
+PLAN = Tool("plan", "Each check is a shell command, or a URL with text that it must contain.", Plan, plan)
+REVISE = Tool("plan", "Revise the plan.", Revision, revise)
+PAGE = Tool("page", "Read a step's output from a character offset.", Page, page, offered=has_long_output)
+ASK_OWNER = Tool("ask_owner", "Ask, and wait.", Question, lambda call, args: Outcome(args.question))

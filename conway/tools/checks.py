@@ -1,0 +1,135 @@
+"""Running checks against the real world, each with the rights of its author."""
+
+import re
+import time
+from collections.abc import Iterable
+
+from conway.agent.spec import CheckSpec
+from conway.agent.text import clip
+from conway.agent.types import Check
+from conway.errors import Refused
+from conway.journal import tasks
+from conway.runtime import workdir
+from conway.runtime.tool import Call
+from conway.tools import command, http, sandbox, shell
+from conway.tools.process import Finished
+
+TIMEOUT = 600
+QUICK = 1.0  # seconds; slower checks run only when the task claims to be done
+MISSING_PROGRAM = re.compile(r"^.*: command not found$", re.M)
+NEEDS_SOCKET = re.compile(r"(?:^|[;&|(`!]|\b(?:if|then|sudo))\s*(curl|wget|ssh|ping|nc|docker|systemctl|launchctl)\b")
+
+
+def add(call: Call, author: str, spec: CheckSpec, **columns: object) -> Check:
+    journal = call.rt.journal
+    check_id = journal.insert("checks", task_id=call.task.id, author=author, spec=spec, **columns)
+    return next(check for check in tasks.checks(journal, call.task.id) if check.id == check_id)
+
+
+def baseline(call: Call) -> list[Check]:
+    """Give every check that has never run its run before the work."""
+    journal = call.rt.journal
+    for check in tasks.checks(journal, call.task.id):
+        if check.seconds is None:
+            _run(call, check, first=True)
+    return tasks.checks(journal, call.task.id)
+
+
+def refresh(call: Call, which: Iterable[Check]) -> list[Check]:
+    for check in which:
+        _run(call, check, first=False)
+    return tasks.checks(call.rt.journal, call.task.id)
+
+
+def quick_and_stale(checks: Iterable[Check]) -> list[Check]:
+    return [check for check in checks if not check.fresh and (check.seconds or 0) < QUICK]
+
+
+def prepare_command(call: Call, args: command.Args) -> None:
+    """A named command brings its own check, which runs just before it."""
+    journal, text = call.rt.journal, command.find(call.rt, args).check
+    mine = args.model_dump()
+    if text:
+        # Only the latest run's check stands: deploying b rightly breaks the check of deploying a.
+        journal.run("DELETE FROM checks WHERE task_id = ? AND command ->> 'name' = ?", call.task.id, args.name)
+        add(call, "command", CheckSpec(run=text), command=mine)
+        baseline(call)
+
+
+def _run(call: Call, check: Check, first: bool) -> None:
+    started, place = time.monotonic(), _place(call, check)
+    passed, output = _attempt(call, check, place)
+    if first and check.author == "model" and (why := _unrunnable(call, check, output)):
+        passed, output = None, why
+    columns = {
+        "passed": passed,
+        "output": clip(output, 4000),
+        "place": place,
+        "seconds": time.monotonic() - started,
+    }
+    if first:
+        columns["before"] = passed
+        if passed is False and place == "host" and _may_move(call, check):
+            columns["blind"] = bool(_attempt(call, check, "sandbox")[0])
+    call.rt.journal.update("checks", check.id, fresh=True, **columns)
+
+
+def _may_move(call: Call, check: Check) -> bool:
+    """Whether this check of the owner's goes into the sandbox once the model's files are in the workdir."""
+    spec = call.task.spec
+    involves_model = spec.needs_model or call.task.routine_at is None or any(step.sandbox for step in spec.steps)
+    return check.author == "owner" and not check.spec.host and involves_model
+
+
+def _place(call: Call, check: Check) -> str:
+    if check.spec.url:
+        return "http"
+    if check.author == "model" or check.spec.sandbox:
+        return "sandbox"
+    return "sandbox" if _may_move(call, check) and workdir.tainted(call.rt.journal, call.workdir) else "host"
+
+
+def _attempt(call: Call, check: Check, place: str) -> tuple[bool | None, str]:
+    try:
+        if place == "http":
+            return _fetch(call, check)
+        finished = _shell(call, check, place)
+    except Refused as error:
+        return None, str(error)
+    return finished.exit_code == 0, finished.output
+
+
+def _shell(call: Call, check: Check, place: str) -> Finished:
+    text = check.spec.run or ""
+    if check.author == "command":
+        return command.start(call, command.Args(**check.command), text)
+    if place == "host":
+        return shell.on_host(call, text, TIMEOUT, call.workdir, by_owner=True)
+    if problem := sandbox.problem(call.rt.home):
+        raise Refused(f"It must run in the sandbox, and {problem}")
+    if check.author == "model":
+        if call.task.confidential and call.task.spec.network:
+            raise Refused("The task has read private data, so the model's check may not use the network")
+        workdir.expose(call.rt.journal, call.workdir)
+    return shell.in_sandbox(call, text, TIMEOUT)
+
+
+def _fetch(call: Call, check: Check) -> tuple[bool, str]:
+    from conway.tools.fetch import Unanswered, Unreachable
+
+    args = http.Args(method="GET", url=check.spec.url or "")
+    try:
+        page = http.exchange(call, args, granted=check.author == "owner" and not check.spec.sandbox)
+    except (Unanswered, Unreachable) as error:
+        return False, str(error)
+    found = check.spec.contains in page.text
+    return page.status // 100 == 2 and found, f"HTTP {page.status}" + ("" if found else ", without that text")
+
+
+def _unrunnable(call: Call, check: Check, output: str) -> str | None:
+    """Such a check would fail whatever the work achieved, or if negated pass whatever it did."""
+    if missing := MISSING_PROGRAM.search(output):
+        return missing[0]
+    if (found := NEEDS_SOCKET.search(check.spec.run or "")) and not call.task.spec.network:
+        return f"{found[1]} needs a socket, and the sandbox has none"
+    return None

@@ -1,0 +1,192 @@
+"""The `http` tool: who may be contacted, with which secrets, and what the model is shown."""
+
+import hashlib
+import json
+import re
+import uuid
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import quote, unquote
+
+from pydantic import BeforeValidator, Field
+
+from conway.agent.types import Outcome, Receipt
+from conway.errors import Refused
+from conway.runtime import Runtime, html, workdir
+from conway.runtime.tool import Call, Intent, Tool
+from conway.settings.strict import Strict
+from conway.tools.process import Capture
+
+if TYPE_CHECKING:
+    import httpx
+
+    from conway.tools.fetch import Page
+
+PLACEHOLDER = re.compile(r"\{\{secret:([\w-]+)\}\}")
+RESERVED = {"host", "content-length", "transfer-encoding", "connection", "upgrade"}
+MAX_UPLOAD = 50_000_000
+
+
+def _as_text(body: Any) -> Any:
+    return json.dumps(body) if isinstance(body, dict | list) else body
+
+
+class Args(Strict):
+    method: Annotated[
+        Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(lambda m: str(m).upper())
+    ]
+    url: str = Field(max_length=8000)
+    headers: dict[str, str] = Field(default_factory=dict)
+    body: Annotated[str | None, BeforeValidator(_as_text)] = None
+    body_file: str | None = None
+    save_to: str | None = None
+
+    @property
+    def writes(self) -> bool:
+        return self.method not in ("GET", "HEAD")
+
+
+def assess(call: Call, args: Args) -> Intent:
+    from conway.tools import addresses
+
+    request = _request(call, args)
+    if args.save_to:
+        workdir.confine(call.workdir, args.save_to, writing=True)
+    body = args.body or ""
+    if args.body_file:
+        body = (
+            f"[{args.body_file}: {len(request.content):,} bytes, SHA-256 {hashlib.sha256(request.content).hexdigest()}]"
+        )
+    head = f"{args.method} {args.url}"
+    shown = "\n".join([head, *(f"{name}: {value}" for name, value in args.headers.items()), "", body]).strip()
+
+    why = None
+    if not call.by_owner and not addresses.listed(request.url, call.rt.settings.http.allow):
+        if args.writes:
+            why = f"it writes to {request.url.host}, which is not in http.allow"
+        elif call.task.confidential:  # before any lookup, since a host's name can carry data too
+            why = f"the task has read private data, and {request.url.host} is not in http.allow"
+        elif not all(map(addresses.is_public, addresses.resolve(request.url))):
+            why = f"{request.url.host} is a private address, and is not in http.allow"
+    effect: Any = "outside" if args.writes else "local" if args.save_to else "read"
+    return Intent(effect, shown, why, f"{args.method} {request.url} {_canonical(request.content)}")
+
+
+def run(call: Call, args: Args) -> Outcome:
+    from conway.tools.fetch import Unanswered
+
+    try:
+        page = exchange(call, args, granted=call.by_owner or call.step.approved is not None)
+    except Unanswered as error:
+        return Outcome(str(error), ok=False, receipt="unknown" if args.writes else None)
+    ok = page.status // 100 == 2 and (args.writes or not page.cut)
+    lines = [f"HTTP {page.status}"]
+    lines += [f"{name}: {page.headers[name]}" for name in ("location", "link", "retry-after") if name in page.headers]
+    try:
+        if page.cut:
+            lines.append(f"The body is incomplete: {page.cut}")
+        if args.save_to and ok and not page.cut:
+            # A server may echo a secret, and the model can read the file.
+            workdir.write(call.workdir, args.save_to, call.rt.secrets.mask_bytes(page.body))
+            lines.append(f"Saved {len(page.body):,} bytes to {args.save_to}")
+        else:
+            lines.append(_shown(call.rt, page))
+    except Refused as error:
+        lines.append(str(error))
+        ok = ok and args.writes
+    return Outcome("\n".join(lines).strip(), ok, receipt=_receipt(page.status) if args.writes else None)
+
+
+def exchange(call: Call, args: Args, granted: bool) -> "Page":
+    """`granted` extends `http.allow` by this request's own host."""
+    from conway.tools import addresses, fetch
+
+    rt, request = call.rt, _request(call, args)
+    origin = (request.url.raw_host, addresses.port(request.url))
+
+    def trusted(url: "httpx.URL") -> bool:
+        is_origin = (url.raw_host, addresses.port(url)) == origin
+        return (granted and is_origin) or addresses.listed(url, rt.settings.http.allow)
+
+    def vet(url: "httpx.URL") -> None:
+        if rt.mask(text := unquote(str(url))) != text:
+            raise Refused("The redirect's URL holds a secret, so it was not followed")
+        if call.task.confidential and not trusted(url):
+            raise Refused(f"The task has read private data, and {url.host} is not in http.allow")
+
+    if call.task.confidential and not trusted(request.url):
+        vet(request.url)
+    if args.writes:
+        key = uuid.uuid5(uuid.NAMESPACE_URL, f"{call.task.created_at} {call.step.id}")
+        request.headers.setdefault("idempotency-key", str(key))
+    return fetch.fetch(request, rt.settings.http, trusted, vet)
+
+
+def _request(call: Call, args: Args) -> "httpx.Request":
+    import httpx
+
+    from conway.tools import addresses
+
+    url = addresses.parse(PLACEHOLDER.sub("", args.url))
+
+    def secret(match: re.Match[str]) -> str:
+        declared, value = call.rt.settings.secrets.get(match[1]), call.rt.secrets.get(match[1])
+        if declared is None or value is None:
+            raise Refused(f"There is no secret {match[1]}")
+        if not addresses.listed(url, declared.hosts):
+            raise Refused(f"The secret {match[1]} may not be sent to {url.host}")
+        if url.scheme != "https" and any(map(addresses.is_public, addresses.resolve(url))):
+            raise Refused("A secret goes to a public host only over https")
+        return value
+
+    if PLACEHOLDER.search(re.split(r"[/?#]", args.url.partition("//")[2])[0].rpartition("@")[2]):
+        raise Refused("A secret cannot be part of the host's name")
+    if reserved := RESERVED & {name.lower().strip() for name in args.headers}:
+        raise Refused(f"The header {reserved.pop()} cannot be set")
+    if (args.body and args.body_file) or (not args.writes and (args.body or args.body_file)):
+        raise Refused("Give either body or body_file, and only with a method that writes")
+    content = PLACEHOLDER.sub(secret, args.body or "").encode()
+    if args.body_file:
+        content = workdir.read(call.workdir, args.body_file, MAX_UPLOAD)
+    filled = addresses.parse(PLACEHOLDER.sub(lambda match: quote(secret(match), safe=":"), args.url))
+    try:
+        headers = httpx.Headers({name: PLACEHOLDER.sub(secret, value) for name, value in args.headers.items()})
+    except UnicodeError:
+        raise Refused("Headers must be ASCII") from None
+    if content[:1] in (b"{", b"["):
+        headers.setdefault("content-type", "application/json")
+    return httpx.Request(args.method, filled.copy_with(fragment=None), headers=headers, content=content)
+
+
+def _canonical(content: bytes) -> str:
+    """The same JSON, spaced or ordered another way, is the same write."""
+    try:
+        return json.dumps(json.loads(content), sort_keys=True)
+    except (ValueError, RecursionError):
+        return hashlib.sha256(content.strip()).hexdigest()
+
+
+def _receipt(status: int) -> Receipt:
+    if status // 100 == 2:
+        return "acknowledged"
+    return "rejected" if status // 100 == 4 or status in (307, 308, 501, 503) else "doubtful"
+
+
+def _shown(rt: Runtime, page: "Page") -> str:
+    body, kind = page.body, page.headers.get("content-type", "")
+    if "html" in kind:
+        body = html.readable(rt.mask(page.text)).encode(errors="replace")
+    elif "charset" in kind:
+        body = page.text.encode(errors="replace")
+    capture = Capture(rt.secrets)
+    capture.add(body)
+    return capture.text()
+
+
+def about(rt: Runtime) -> str:
+    secrets = [
+        f" {{{{secret:{name}}}}} works for {', '.join(s.hosts)}." for name, s in rt.settings.secrets.items() if s.hosts
+    ]
+    return "An HTTP request. Files are in the workdir." + "".join(secrets)
+
+
+HTTP = Tool("http", about, Args, run, assess)

@@ -1,0 +1,162 @@
+"""The OS sandbox: bubblewrap on Linux, sandbox-exec on macOS."""
+
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from glob import glob
+from pathlib import Path
+
+from conway.errors import Refused
+from conway.runtime import workdir as workdirs
+from conway.settings.home import Home
+
+SYSTEM_PATH = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+# Only what programs need in order to start: the rest of /etc holds passwords and keys.
+LINUX_SYSTEM = (
+    "/usr", "/bin", "/sbin", "/lib*", "/etc/alternatives", "/etc/ld.so.cache", "/etc/passwd", "/etc/group",
+    "/etc/localtime", "/etc/fonts", "/etc/java*", "/etc/ImageMagick*",
+)  # fmt: skip
+LINUX_NETWORK = (
+    "/etc/resolv.conf",
+    "/etc/hosts",
+    "/etc/nsswitch.conf",
+    "/etc/ssl/certs",
+    "/etc/pki/tls/certs",
+)
+MAC_SYSTEM = (
+    "/usr", "/bin", "/sbin", "/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes",
+    "/Library/Developer", "/Library/Frameworks", "/Library/Apple", "/Applications/Xcode.app", "/opt/homebrew",
+    "/private/etc/ssl", "/private/var/db/timezone", "/private/var/db/dyld", "/private/var/select",
+)  # fmt: skip
+MAC_DATA = ("/usr/local/var", "/opt/homebrew/var")
+# Installed packages are vast and hold none of the owner's keys, so they are not searched for files to hide.
+PACKAGES = frozenset({"node_modules", "site-packages", "__pycache__"})
+
+
+def command(
+    home: Home, workdir: Path, shell: Sequence[str], network: bool = False, read: Sequence[Path] = ()
+) -> tuple[list[str], dict[str, str]]:
+    """The argv and the clean environment that run `shell` confined to `workdir`."""
+    if workdir.resolve() != workdir:
+        raise Refused(f"The workdir {workdir} has become a link to somewhere else")
+    if reason := workdirs.unfit(home, workdir):
+        raise Refused(reason)
+    read = [folder.resolve() for folder in read if folder.exists()]
+    shown = [entry for entry in os.environ.get("PATH", "").split(":") if any(map(Path(entry).is_relative_to, read))]
+    env = {"PATH": ":".join([*shown, SYSTEM_PATH]), "LANG": "C.UTF-8", "HOME": "/tmp", "TMPDIR": "/tmp"}
+    if sys.platform == "darwin":
+        scratch = Path(tempfile.gettempdir()).resolve() / f"conway-{workdir.stat().st_ino}"
+        scratch.mkdir(0o700, exist_ok=True)
+        env |= {"HOME": str(scratch), "TMPDIR": str(scratch), "LANG": "en_US.UTF-8"}
+        return ["/usr/bin/sandbox-exec", "-p", profile(home, workdir, scratch, network, read), *shell], env
+    return [*_bubblewrap(home, workdir, network, read), "--", *shell], env
+
+
+def _bubblewrap(home: Home, workdir: Path, network: bool, read: Sequence[Path]) -> list[str]:
+    argv = [_bwrap(), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    argv += [*_system(network), "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    for folder in read:
+        argv += ["--ro-bind", str(folder), str(folder)]
+    for private in dict.fromkeys((Path.home().resolve(), home.path, home.sockets)):
+        if any(map(private.is_relative_to, [Path("/usr"), *read])) and private not in (set(read) - {home.path}):
+            argv += ["--tmpfs", str(private)]
+    argv += ["--bind", str(workdir), str(workdir), *_protect(workdir), "--remount-ro", "/"]
+    return [*argv, "--chdir", str(workdir)]
+
+
+@cache
+def _bwrap() -> str:
+    return shutil.which("bwrap") or "bwrap"
+
+
+@cache
+def _system(network: bool) -> list[str]:
+    argv = ["--share-net"] if network else []
+    for path in (found for pattern in LINUX_SYSTEM + LINUX_NETWORK * network for found in glob(pattern)):
+        if os.path.islink(path) and os.path.realpath(path).startswith("/usr/"):
+            argv += ["--symlink", os.path.realpath(path), path]
+        else:
+            argv += ["--ro-bind-try", path, path]
+    return argv
+
+
+def _protect(workdir: Path) -> list[str]:
+    """Mounts that hide `.env*` and sockets, and freeze `.git`, at any depth."""
+    mounts: dict[Path, list[str]] = {}
+    try:
+        for entry in workdirs.entries(workdir, PACKAGES):
+            frozen = workdirs.is_read_only(entry.name)
+            plain = entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False)
+            socket = not plain and stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode)
+            if not (frozen or socket or workdirs.is_hidden(entry.name)):
+                continue
+            path = Path(os.path.realpath(entry))  # a link stands for its target
+            if workdir not in path.parents or not path.exists():
+                continue
+            # A mount point cannot be renamed, so no folder above can be moved to where nobody looks.
+            for parent in path.parents:
+                if workdir in parent.parents:
+                    mounts.setdefault(parent, ["--bind", str(parent)])
+            hidden = ["--tmpfs"] if entry.is_dir() else ["--ro-bind", "/dev/null"]
+            mounts[path] = ["--ro-bind", str(path)] if frozen else hidden
+    except OSError as error:
+        raise Refused(f"The workdir cannot be searched for files to hide: {error}") from None
+    return [word for path in sorted(mounts) for word in (*mounts[path], str(path))]
+
+
+def profile(home: Home, workdir: Path, scratch: Path, network: bool, read: Sequence[Path]) -> str:
+    """A Seatbelt profile. The last rule that matches decides."""
+
+    def below(*folders: Path | str) -> str:
+        return " ".join(f"(subpath {json.dumps(str(folder), ensure_ascii=False)})" for folder in folders)
+
+    rules = [
+        "(version 1)",
+        "(deny default)",
+        "(allow process-fork process-exec sysctl-read file-read-metadata)",
+        '(deny sysctl-read (sysctl-name-prefix "kern.proc"))',
+        "(allow signal process-info* (target same-sandbox))",
+        '(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))',
+        f'(allow file-read* (literal "/") {below("/dev/urandom", "/dev/random", *MAC_SYSTEM, *read)})',
+        f"(deny file-read* {below(home.path, *MAC_DATA)})",
+        f"(allow file-read* file-write* {below('/dev/null', '/dev/zero', '/dev/fd', workdir, scratch)})",
+        f'(deny file-read* file-write* (require-all {below(workdir)} (regex #"/\\.[eE][nN][vV][^/]*(/|$)")))',
+        f'(deny file-write* (require-all {below(workdir)} (regex #"/\\.[gG][iI][tT](/|$)")))',
+    ]
+    if network:
+        rules += [
+            '(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))',
+            '(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.trustd"))',
+        ]
+    return "\n".join(rules)
+
+
+@cache
+def problem(home: Home) -> str | None:
+    """Why there is no working sandbox. It is found out by really trying to leave one."""
+    with tempfile.TemporaryDirectory() as temporary:
+        inside, outside = Path(temporary).resolve() / "in", Path(temporary).resolve() / "out"
+        inside.mkdir()
+        for canary in (outside, inside / ".env"):
+            canary.write_text("canary")
+        script = 'cat "$1" .env; echo changed > "$1"; ls "$2"; echo ok > made'
+        argv, env = command(home, inside, ["/bin/sh", "-c", script, "probe", str(outside), str(home.run)])
+        try:
+            done = subprocess.run(argv, cwd=inside, env=env, capture_output=True, text=True, timeout=20)
+            fault = None if (inside / "made").exists() else done.stderr.strip().partition("\n")[0] or "it did not run"
+            if done.stdout or outside.read_text() != "canary":
+                fault = "a test command got out of it"
+        except (OSError, subprocess.TimeoutExpired) as error:
+            fault = str(error)
+    if sys.platform == "darwin":
+        return fault and f"sandbox-exec does not work here ({fault})"
+    return fault and (
+        f"there is no working sandbox ({fault}). Install bubblewrap (sudo apt install bubblewrap), "
+        "allow it user namespaces, and restart Conway"
+    )

@@ -1,0 +1,53 @@
+import os
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import settings
+
+from conway.runtime import Runtime
+from conway.settings.home import Home
+from tests.harness import Conway
+from tests.standins.model import Model
+from tests.standins.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def model():
+    with Model() as server:
+        yield server
+
+
+@pytest.fixture
+def serve():
+    """Start servers on loopback: `serve(handle)`."""
+    with ExitStack() as stack:
+        yield lambda handle=None: stack.enter_context(Server(handle))
+
+
+@pytest.fixture
+def conway(tmp_path, model):
+    with closing(Conway(tmp_path, model)) as instance:
+        yield instance
+        if instance.log.exists():
+            print(instance.log.read_text())  # pytest shows it if the test failed
+
+
+@pytest.fixture
+def open_runtime(conway, monkeypatch):
+    """Open the `conway` fixture's home inside the test's own process, with none of the developer's keys."""
+    opened = []
+
+    def open_it():
+        for name in set(os.environ) - {"PYTEST_CURRENT_TEST"}:
+            monkeypatch.delenv(name)
+        for name, value in conway.env.items():
+            monkeypatch.setenv(name, value)
+        opened.append(Runtime(Home(conway.home)))
+        return opened[-1]
+
+    yield open_it
+    for rt in opened:
+        rt.journal.close()
