@@ -92,7 +92,8 @@ def test_kill_9_before_during_and_after_each_stage_loses_no_task_and_repeats_no_
     for event in ("INSERT", "UPDATE OF state"):
         conway.sql(
             f"CREATE TRIGGER hold_{event[:6]} AFTER {event} ON steps WHEN new.n = 2 "
-            "AND new.state IN ('new', 'chosen', 'executed') AND new.state = (SELECT goal FROM tasks WHERE id = new.task_id) "
+            "AND new.state IN ('new', 'chosen', 'executed') "
+            "AND new.state = (SELECT goal FROM tasks WHERE id = new.task_id) "
             "BEGIN UPDATE steps SET due_at = 1e12 WHERE id = new.id; END"
         )
     states = ["new", "choosing", "chosen", "executing", "executed", "evaluating"]

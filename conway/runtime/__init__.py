@@ -27,6 +27,8 @@ class Runtime:
         self.stopping = threading.Event()
         # Called after an intent is committed and before its outside effect. It raises Transient to forbid it.
         self.gate: Callable[[], None] = lambda: None
+        # promote, failback and detach, where a standby is set up. Each returns what to tell the owner.
+        self.node_commands: dict[str, Callable[[], str]] = {}
 
     @property
     def settings(self) -> Settings:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import uuid
 
 from conway.agent.retry import backoff
 from conway.channels.shapes import Channel
@@ -40,6 +41,12 @@ def deliver(rt: Runtime, name: str) -> None:
                 outbox.close(rt.journal, message)
                 health.record(rt.journal, part, None)
     return None
+
+
+def alarm(rt: Runtime, text: str) -> None:
+    """Tell the owner at once, past the outbox and the gate, for when neither can be relied on."""
+    message = Message(0, str(uuid.uuid4()), outbox.OWNER, None, None, "alarm", text, {}, 0, 0, time.time())
+    route(rt, outbox.OWNER).send(rt, message)
 
 
 def _give_up(rt: Runtime, message: Message, error: Refused) -> None:

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# What scripts/start and scripts/test share. Each step is skipped when it is already done.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$root/.venv
+
+# install_system "DEBIAN PACKAGES" "HOMEBREW PACKAGES"
+install_system() {
+    local missing=() package
+    if [ "$(uname)" = Darwin ]; then
+        command -v brew >/dev/null || { echo "Install Homebrew first: https://brew.sh" >&2; exit 2; }
+        for package in $2; do brew list "$package" &>/dev/null || brew install "$package" >&2; done
+    elif command -v apt-get >/dev/null; then
+        for package in $1; do
+            dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+        done
+        [ ${#missing[@]} -gt 0 ] || return 0
+        echo "Installing ${missing[*]}" >&2
+        local as_root=(env DEBIAN_FRONTEND=noninteractive)
+        [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+        "${as_root[@]}" apt-get update -qq >&2
+        "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    else
+        echo "No apt or Homebrew here. Make sure that these are installed: $1" >&2
+    fi
+}
+
+# install_python REQUIREMENTS_FILE...
+install_python() {
+    local stamp file uv
+    stamp=$venv/installed-$(cat "$root/pyproject.toml" "$@" | cksum | cut -d' ' -f1)
+    [ ! -e "$stamp" ] || return 0
+    if ! uv=$(command -v uv); then
+        python3 -c 'import ensurepip' 2>/dev/null || install_system python3-venv python
+        uv=$root/.uv/bin/uv
+        [ -x "$uv" ] || { python3 -m venv "$root/.uv" && "$root/.uv/bin/pip" install -q uv >&2; }
+    fi
+    [ -x "$venv/bin/python" ] || "$uv" venv -q --python '>=3.11' "$venv"
+    for file; do "$uv" pip install -q --python "$venv" --compile-bytecode -r "$file"; done
+    "$uv" pip install -q --python "$venv" --no-deps -e "$root"
+    "$venv/bin/python" -m compileall -q "$root/conway"
+    touch "$stamp"
+}
