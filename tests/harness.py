@@ -65,7 +65,7 @@ class Conway:
         done = subprocess.run(
             argv, env=self.env, cwd=self.folder, input=input, capture_output=True, text=True, timeout=100
         )
-        assert "Traceback" not in done.stderr, done.stderr
+        assert "\nTraceback" not in f"\n{done.stderr}", done.stderr
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 

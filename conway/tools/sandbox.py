@@ -72,7 +72,7 @@ def _bubblewrap(home: Home, workdir: Path, network: bool, read: Sequence[Path]) 
 
 @cache
 def _bwrap() -> str:
-    return shutil.which("bwrap") or "bwrap"
+    return shutil.which("bwrap") or "/usr/local/bin/bwrap"  # a full path, since the sandbox has another PATH
 
 
 @cache
