@@ -1,0 +1,131 @@
+"""The `notify` tool. It sends at once, so that the service's own answer is the step's receipt."""
+
+import time
+import uuid
+
+from pydantic import Field
+
+from conway.agent.types import Outcome, Step
+from conway.channels import chat, slack
+from conway.channels.shapes import Channel
+from conway.channels.terminal import TERMINAL
+from conway.errors import Refused, Transient
+from conway.journal import outbox
+from conway.journal.outbox import Message
+from conway.runtime import Runtime
+from conway.runtime.tool import Call, Intent, Tool
+from conway.settings.strict import Strict
+
+
+class Args(Strict):
+    message: str = Field(max_length=40_000, pattern=r"\S")
+    channel: str | None = Field(None, max_length=100)
+    dedupe_key: str | None = Field(None, max_length=500)
+
+
+def assess(call: Call, args: Args) -> Intent:
+    channel, address = _destination(call, args.channel)
+    shown = f"To {_place(channel, address)}:\n{args.message}"
+    if _earlier(call, _key(call, args, channel, address)):  # nothing will be sent, so there is nothing to approve
+        return Intent("outside", shown, same_as=f"step {call.step.id}")
+    strange = channel is slack.SLACK and address and address not in slack.named(call.rt)
+    if strange and call.task.confidential and not call.by_owner:
+        return Intent("outside", shown, f"the task has read private data, and the settings do not name {address}")
+    return Intent("outside", shown)
+
+
+def run(call: Call, args: Args) -> Outcome:
+    journal = call.rt.journal
+    channel, address = _destination(call, args.channel)
+    key = _key(call, args, channel, address)
+    with journal.write(durable=True):
+        if earlier := _earlier(call, key):
+            return _repeat(earlier)
+        if key:
+            journal.run("REPLACE INTO dedupe_keys VALUES (?, ?)", key, call.step.id)
+        message = _message(call, channel, address, args.message)
+    try:
+        channel.send(call.rt, message)
+    except chat.Unanswered as error:
+        return Outcome(f"{error}, so it may or may not have arrived", ok=False, receipt="unknown")
+    except Refused as error:
+        if sent := _message(call, channel, address, args.message).progress.get("parts"):
+            return Outcome(f"{error}. Its first {sent} part(s) did arrive.", ok=False, receipt="doubtful")
+        raise
+    outbox.close(journal, message)
+    return Outcome(f"Delivered to {_place(channel, address)}", receipt="acknowledged")
+
+
+def _destination(call: Call, name: str | None) -> tuple[Channel, str | None]:
+    from conway.tasks.deliver import route  # it imports the registry, which imports this
+
+    rt, task, name = call.rt, call.task, (name or "").strip() or outbox.OWNER
+    if name.lower() == outbox.OWNER:
+        if task.channel == "telegram":  # of several owners, the one who asked
+            return route(rt, "telegram"), task.address
+        channel = route(rt, outbox.OWNER)
+        if channel is TERMINAL and not rt.settings.channel:
+            raise Refused("No channel reaches the owner. Set up Telegram or Slack.")
+    elif name.lower() in ("slack", "telegram"):
+        if not (channel := route(rt, name.lower())).reaches_owner(rt):
+            raise Refused(f"{name} is not set up to reach the owner")
+    else:
+        return slack.SLACK, slack.destination(rt, name)[0]
+    return channel, rt.settings.slack.channel if channel is slack.SLACK else None
+
+
+def _place(channel: Channel, address: str | None) -> str:
+    return f"{address} on Slack" if channel is slack.SLACK and address else channel.name.capitalize()
+
+
+def _key(call: Call, args: Args, channel: Channel, address: str | None) -> str | None:
+    scope = f"job {call.task.job}" if call.task.job else f"task {call.task.root_id}"
+    return f"{scope}\n{_place(channel, address)}\n{args.dedupe_key}" if args.dedupe_key else None
+
+
+def _earlier(call: Call, key: str | None) -> Step | None:
+    """The step that has used this key, unless it is known to have sent nothing."""
+    return call.rt.journal.one(
+        Step,
+        "SELECT steps.* FROM dedupe_keys JOIN steps ON steps.id = step_id WHERE key = ? AND step_id != ? "
+        "AND (receipt IN ('acknowledged', 'unknown') OR state = 'executing' OR (state = 'chosen' AND EXISTS "
+        "(SELECT 1 FROM tasks WHERE tasks.id = task_id AND tasks.state = 'running')))",
+        key, call.step.id,
+    )  # fmt: skip
+
+
+def _repeat(earlier: Step) -> Outcome:
+    who = f"step {earlier.n} of task {earlier.task_id}"
+    if earlier.receipt == "acknowledged":
+        return Outcome(f"Already delivered by {who}, so not sent again", receipt="acknowledged")
+    if earlier.receipt == "unknown":
+        raise Refused(f"Not sent: {who} has this dedupe_key, and may have sent it")
+    raise Transient(f"Waiting for {who}, which has the same dedupe_key")
+
+
+def _message(call: Call, channel: Channel, address: str | None, text: str) -> Message:
+    """The step's row in the outbox, which keeps count of the parts that a rate limit let through.
+
+    It is closed from the start: the outbox would repeat a message whose fate is unknown, and a step must not.
+    """
+    journal, key, now = call.rt.journal, f"notify:{call.step.id}", time.time()
+    sql = "SELECT * FROM outbox WHERE key = ?"
+    if not journal.rows(sql, key):
+        journal.insert(
+            "outbox", uuid=str(uuid.uuid4()), key=key, channel=channel.name, address=address, task_id=call.task.id,
+            kind="notify", text=text, created_at=now, closed_at=now, error="Not acknowledged",
+        )  # fmt: skip
+    return journal.all(Message, sql, key)[0]
+
+
+def about(rt: Runtime) -> str:
+    names = [*slack.named(rt), *["any Slack #channel"] * bool(rt.secrets.get(slack.TOKEN))]
+    where = f", or a channel: {', '.join(names)}" if names else ""
+    return f"Send plain text to the owner{where}. A dedupe_key sends once, over all runs of a job."
+
+
+def is_set_up(rt: Runtime) -> bool:
+    return slack.is_set_up(rt) or bool(rt.secrets.get("TELEGRAM_BOT_TOKEN") and rt.settings.telegram.owners)
+
+
+NOTIFY = Tool("notify", about, Args, run, assess, lambda rt, task: is_set_up(rt))
