@@ -4,6 +4,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator
 
+from conway.settings.channels import Gmail, Slack, Telegram
 from conway.settings.core import Budget, Command, Http, Models, Sandbox, Secret
 from conway.settings.strict import Duration, Strict
 
@@ -20,6 +21,9 @@ class Settings(Strict):
     budget: Budget = Field(default_factory=Budget)
     http: Http = Field(default_factory=Http)
     sandbox: Sandbox = Field(default_factory=Sandbox)
+    telegram: Telegram = Field(default_factory=Telegram)
+    gmail: Gmail = Field(default_factory=Gmail)
+    slack: Slack = Field(default_factory=Slack)
     commands: dict[str, Command] = Field(default_factory=dict)
     secrets: dict[str, Secret] = Field(default_factory=dict)
 

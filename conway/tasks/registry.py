@@ -4,11 +4,13 @@ from typing import Any
 
 from conway.agent.types import Step, Task
 from conway.channels.shapes import Channel, Source
+from conway.channels.slack import SLACK
 from conway.channels.terminal import TERMINAL
 from conway.errors import Refused
 from conway.models.tool import ASK_MODEL
 from conway.runtime import Runtime
 from conway.runtime.tool import Tool
+from conway.tasks.notify import NOTIFY
 from conway.tools.bash import BASH
 from conway.tools.basic import ASK_OWNER, PAGE, PLAN, REVISE
 from conway.tools.command import COMMAND
@@ -19,6 +21,7 @@ TOOLS: list[Tool[Any]] = [
     HTTP,
     COMMAND,
     ASK_MODEL,
+    NOTIFY,
     ASK_OWNER,
     REVISE,
     PAGE,
@@ -28,6 +31,7 @@ SOURCES: list[Source] = []
 
 # Unless the `channel` setting names one, the first that reaches the owner is the owner's channel.
 CHANNELS: list[Channel] = [
+    SLACK,
     TERMINAL,
 ]
 
