@@ -54,6 +54,7 @@ class Conway:
         self.home.mkdir(parents=True)
         self.work.mkdir()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.user), "CONWAY_HOME": str(self.home), "TZ": "UTC"}
+        self.env |= {"CONWAY_WEB__ENABLED": "false", "CONWAY_FLOWER__ENABLED": "false"}  # so `up` needs no port
         if model:
             self.env |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url, "GOOGLE_GEMINI_BASE_URL": model.url}
         self.started = []

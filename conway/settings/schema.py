@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from conway.settings.channels import Gmail, Slack, Telegram
 from conway.settings.core import Budget, Command, Http, Models, Sandbox, Secret
 from conway.settings.strict import Duration, Strict
+from conway.settings.web import Flower, Web
 
 
 class Settings(Strict):
@@ -24,6 +25,8 @@ class Settings(Strict):
     telegram: Telegram = Field(default_factory=Telegram)
     gmail: Gmail = Field(default_factory=Gmail)
     slack: Slack = Field(default_factory=Slack)
+    web: Web = Field(default_factory=Web)
+    flower: Flower = Field(default_factory=Flower)
     commands: dict[str, Command] = Field(default_factory=dict)
     secrets: dict[str, Secret] = Field(default_factory=dict)
 
