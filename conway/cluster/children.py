@@ -22,9 +22,10 @@ def children(config: Config) -> list[Child]:
     worker = python(config.home, "worker", "conway.cluster.worker")
     worker.stalled = lambda age: min(age, silence()) > limit
     worker.grace = settings.stop_after + 5
-    if settings.broker_url:
-        return [worker, beat]
-    return [redis(config.home), worker, beat]
+    found = [worker, beat] if settings.broker_url else [redis(config.home), worker, beat]
+    if settings.paid.selling or config.secrets.get("LINEAR_WEBHOOK_SECRET"):
+        found.append(python(config.home, "public", "conway.cli.public"))
+    return found
 
 
 def python(home: Home, name: str, module: str) -> Child:
