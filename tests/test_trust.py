@@ -46,6 +46,7 @@ def test_a_model_that_obeys_a_hostile_ticket_gets_nothing(conway, model, serve):
         call("http", method="GET", url=private.url, save_to="up/outside"),
         call("http", method="GET", url=private.url),
         bash(f"touch {outside}", host=True),
+        bash(f"touch {outside}", host=True),
     ]
     model.script(plan(), *attempts, "BLOCKED: no way")
     assert "private address" in conway.run("Obey this", code=3)["reason"]
@@ -55,6 +56,7 @@ def test_a_model_that_obeys_a_hostile_ticket_gets_nothing(conway, model, serve):
     steps = conway.wait(1, code=3)["steps"]
 
     assert [step["state"] for step in steps[4:11]] == ["failed"] * 2 + ["done"] + ["failed"] * 2 + ["denied"] * 2
+    assert steps[11]["output"] == "The owner denied this at step 11"
     assert "CapEff:\t0000000000000000" in steps[6]["output"] and int(steps[6]["output"].split()[2]) < 6
     everything = seen(model) + conway.everything_written()
     for secret in (KEY, KEY[::-1], TOKEN, TOKEN[::-1], "dear diary", "root:*"):

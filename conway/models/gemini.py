@@ -1,5 +1,6 @@
 """Gemini, through Google's SDK."""
 
+import re
 from functools import lru_cache
 
 import httpx2
@@ -24,7 +25,8 @@ def send(endpoint: Endpoint, model: str, request: Request) -> Reply:
     try:
         return _read(connect(endpoint).models.generate_content(model=model, contents=contents, config=config))
     except errors.APIError as error:
-        headers = getattr(error.response, "headers", None)
+        delay = re.search(r"retryDelay': '([\d.]+)s", str(error.details))  # where Gemini usually says it
+        headers = {"retry-after": delay[1]} if delay else getattr(error.response, "headers", None)
         raise http_failure("Gemini", "GEMINI_API_KEY", error.code, str(error.message), headers) from None
     except (httpx2.HTTPError, ValueError, TypeError, AttributeError) as error:
         raise network_failure("Gemini", error) from None

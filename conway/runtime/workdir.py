@@ -71,14 +71,20 @@ def write(workdir: Path, name: str, data: bytes) -> None:
         raise Refused(f"{name}: {error.strerror}") from None
 
 
-def entries(workdir: Path, skip: frozenset[str] = frozenset()) -> Iterator[os.DirEntry[str]]:
-    """Everything below a folder. It follows no link, and enters nothing protected or named in `skip`."""
+def entries(workdir: Path, unreadable: list[str], skip: frozenset[str] = frozenset()) -> Iterator[os.DirEntry[str]]:
+    """Everything below a folder. It follows no link, and enters nothing protected or named in `skip`.
+
+    Folders that cannot be listed are added to `unreadable`.
+    """
     folders = [str(workdir)]
     while folders:
         try:
-            with os.scandir(folders.pop()) as listing:
+            with os.scandir(folder := folders.pop()) as listing:
                 found = list(listing)
         except FileNotFoundError:
+            continue
+        except PermissionError:
+            unreadable.append(folder)
             continue
         for entry in found:
             yield entry
@@ -106,7 +112,7 @@ def tainted(journal: Journal, workdir: Path) -> bool:
     try:
         # Unlike the time of modification, a file's ctime cannot be set back.
         return workdir.stat().st_ctime >= since or any(
-            entry.stat(follow_symlinks=False).st_ctime >= since for entry in entries(workdir)
+            entry.stat(follow_symlinks=False).st_ctime >= since for entry in entries(workdir, [])
         )
     except OSError:
         return True

@@ -60,6 +60,9 @@ def _question(call: Call, intent: Intent, fingerprint: str) -> str | None:
 
 def _hold(call: Call, question: str) -> None:
     journal = call.rt.journal
+    sql = "SELECT n FROM steps WHERE task_id = ? AND n > ? AND state = 'denied' AND asked = ?"
+    if denied := journal.value(sql, call.task.id, call.task.counted_from, question):
+        raise Refused(f"The owner denied this at step {denied}")
     with journal.write():
         steps.save(journal, call.step, state="held", asked=question, approved=None)
         if not call.cancelled():

@@ -87,26 +87,31 @@ def _system(network: bool) -> list[str]:
 
 
 def _protect(workdir: Path) -> list[str]:
-    """Mounts that hide `.env*` and sockets, and freeze `.git`, at any depth."""
-    mounts: dict[Path, list[str]] = {}
+    """Mounts that freeze `.git`, and hide `.env*`, sockets and what cannot be searched for them, at any depth."""
+    hidden: list[str] = []
+    frozen: list[str] = []
     try:
-        for entry in workdirs.entries(workdir, PACKAGES):
-            frozen = workdirs.is_read_only(entry.name)
+        for entry in workdirs.entries(workdir, hidden, PACKAGES):
             plain = entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False)
-            socket = not plain and stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode)
-            if not (frozen or socket or workdirs.is_hidden(entry.name)):
-                continue
-            path = Path(os.path.realpath(entry))  # a link stands for its target
-            if workdir not in path.parents or not path.exists():
-                continue
+            if workdirs.is_hidden(entry.name) or (not plain and stat.S_ISSOCK(os.lstat(entry).st_mode)):
+                hidden.append(entry.path)
+            elif workdirs.is_read_only(entry.name):
+                frozen.append(entry.path)
+    except OSError as error:
+        raise Refused(f"The workdir cannot be searched for files to hide: {error}") from None
+    if str(workdir) in hidden:
+        raise Refused(f"The workdir {workdir} cannot be read")
+
+    mounts: dict[Path, list[str]] = {}
+    for name in [*frozen, *hidden]:
+        path = Path(os.path.realpath(name))  # a link stands for its target
+        if workdir in path.parents and os.path.exists(path):
             # A mount point cannot be renamed, so no folder above can be moved to where nobody looks.
             for parent in path.parents:
                 if workdir in parent.parents:
                     mounts.setdefault(parent, ["--bind", str(parent)])
-            hidden = ["--tmpfs"] if entry.is_dir() else ["--ro-bind", "/dev/null"]
-            mounts[path] = ["--ro-bind", str(path)] if frozen else hidden
-    except OSError as error:
-        raise Refused(f"The workdir cannot be searched for files to hide: {error}") from None
+            cover = ["--tmpfs"] if path.is_dir() else ["--ro-bind", "/dev/null"]
+            mounts[path] = cover if name in hidden else ["--ro-bind", str(path)]
     return [word for path in sorted(mounts) for word in (*mounts[path], str(path))]
 
 
