@@ -1,0 +1,41 @@
+"""The settings of the backup and of the standby."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, model_validator
+
+from conway.settings.strict import Duration, Strict
+
+
+def replica_url(text: str) -> str:
+    """A Litestream replica URL. A folder's path will do as well."""
+    text = text.strip()
+    if text.startswith(("/", "~/")):
+        return Path(text).expanduser().as_uri()
+    if not re.match(r"file:///|(?!file:)[a-z][a-z0-9]*://\S+$", text):
+        raise ValueError("give a folder's full path, or a URL such as s3://bucket/conway")
+    return text
+
+
+class Failover(Strict):
+    backup_url: Annotated[str, AfterValidator(replica_url)] | None = None
+    backup_key: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
+    backup_host_key: str | None = None
+    litestream: str = "litestream"
+    lease: Duration = 15
+    seal: Duration = 20
+    failback_after: Duration = 300
+
+    @model_validator(mode="after")
+    def _safe(self) -> "Failover":
+        if self.lease < 1 or self.seal < self.lease * 1.2:
+            raise ValueError("lease must be at least 1s, and seal at least a fifth longer than lease")
+        if (self.backup_url or "").startswith("sftp:") and not self.backup_host_key:
+            raise ValueError("an sftp backup_url needs backup_host_key, or the server would go unchecked")
+        return self
+
+    @property
+    def pulse(self) -> float:
+        return self.lease / 7.5
