@@ -62,9 +62,8 @@ def test_a_lost_call_stays_charged_and_is_not_sent_again_by_the_sdk(both, model,
 @pytest.mark.parametrize(("first", "second"), [("claude", "gemini"), ("gemini", "claude")])
 def test_retry_after_is_honoured_and_the_other_provider_steps_in(both, model, first, second):
     busy = Response({"error": {"code": 429, "message": "busy"}}, 429, {"Retry-After": "600"})
-    if first == "gemini":
-        busy = Response({"error": {"code": 429, "message": "busy", "details": [{"retryDelay": "600s"}]}}, 429)
-    model.other = lambda turn: busy if turn.provider == first else "Here."
+    as_gemini = Response({"error": {"code": 429, "message": "busy", "details": [{"retryDelay": "600s"}]}}, 429)
+    model.other = lambda turn: {"claude": busy, "gemini": as_gemini}[first] if turn.provider == first else "Here."
     assert [ask(both, first).text for _ in range(2)] == ["Here.", "Here."]
     assert [turn.provider for turn in model.turns] == [first, second, second]
     model.other = busy
