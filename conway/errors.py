@@ -13,5 +13,9 @@ class Transient(Exception):
         self.retry_after = retry_after
 
 
+class Away(Transient):
+    """The machine that a step needs is absent. Its task goes back into the queue, so that it holds no slot."""
+
+
 class Refused(Exception):
     """This one action or message cannot be carried out, and nothing happened. Trying again will not help."""

@@ -41,6 +41,9 @@ class Journal:
         self._lock = threading.RLock()
         self._news = False
         self._synchronous = ""
+        # With a standby: the first refuses a write on a node that is not active, the second waits for the standby.
+        self.before_write: Callable[[], None] = lambda: None
+        self.after_durable: Callable[[], None] = lambda: None
         try:
             self._db = sqlite3.connect(home.journal, timeout=30, isolation_level=None, check_same_thread=False)
             self._db.row_factory = sqlite3.Row
@@ -67,6 +70,7 @@ class Journal:
             if self._db.in_transaction:
                 yield
                 return
+            self.before_write()
             if (synchronous := "FULL" if durable else "NORMAL") != self._synchronous:
                 self._db.execute(f"PRAGMA synchronous = {synchronous}")
                 self._synchronous = synchronous
@@ -80,6 +84,8 @@ class Journal:
             news, self._news = self._news, False
         if news:
             self._ring()
+        if durable:
+            self.after_durable()
 
     def announce(self) -> None:
         """Wake the cluster once this transaction commits. If the call is lost, the next tick makes up for it."""

@@ -4,10 +4,11 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property
 
+from conway.agent.types import Step, Task
 from conway.errors import ConwayError
 from conway.journal import health
 from conway.journal.db import Journal
@@ -28,7 +29,11 @@ class Runtime:
         # Called after an intent is committed and before its outside effect. It raises Transient to forbid it.
         self.gate: Callable[[], None] = lambda: None
         # promote, failback and detach, where a standby is set up. Each returns what to tell the owner.
-        self.node_commands: dict[str, Callable[[], str]] = {}
+        self.node_commands: Mapping[str, Callable[[], str]] = {}
+        self.node_held: Callable[[], str | None] = lambda: None  # why this node of a pair may start no step
+        # Called as each stage begins. It raises Away if the step belongs on the other node.
+        self.place: Callable[[Task, Step], None] = lambda task, step: None
+        self.standing_in = False  # this is the standby, which lacks the owner's folders
 
     @property
     def settings(self) -> Settings:
@@ -72,7 +77,7 @@ class Runtime:
             return "Conway is stopping"
         if self.journal.get("paused"):
             return "Conway is paused; `conway resume` lets it go on"
-        return self.disk_problem()
+        return self.node_held() or self.disk_problem()
 
     def _files_stamp(self) -> list[tuple[int, int, int] | None]:
         def stamp(path: os.PathLike[str]) -> tuple[int, int, int] | None:

@@ -23,7 +23,8 @@ def read_task_file(path: Path) -> tuple[str, Spec]:
 def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -> Task:
     if spec.workdir:
         folder = Path(spec.workdir).expanduser().resolve()
-        if not folder.is_dir():
+        # On the standby, a job whose folder is on the primary is taken in, and waits.
+        if not folder.is_dir() and not (rt.standing_in and origin.source != "terminal"):
             raise ConwayError(f"The workdir {folder} is not a folder that exists")
         if spec.needs_model and (reason := workdir.unfit(rt.home, folder)):
             raise ConwayError(reason)

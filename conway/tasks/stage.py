@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from conway.agent.retry import backoff
 from conway.agent.types import Lane, Next, StepState
-from conway.errors import ConwayError, Transient
+from conway.errors import Away, ConwayError, Transient
 from conway.journal import outbox, steps, tasks
 from conway.journal.ledger import OverBudget
 from conway.runtime import Runtime, logs
@@ -46,6 +46,7 @@ def run(rt: Runtime, step_id: int, ready: StepState, work: Callable[[Call], int 
 def _guarded(call: Call, ready: StepState, work: Callable[[Call], int | None]) -> int | None:
     rt, step = call.rt, call.step
     try:
+        rt.place(call.task, step)
         return work(call)
     except steps.Superseded:
         raise
@@ -66,6 +67,14 @@ def _guarded(call: Call, ready: StepState, work: Callable[[Call], int | None]) -
 def _postpone(call: Call, ready: StepState, error: Exception) -> None:
     """A wait is a row with a due time. It holds no thread."""
     journal, task, step, now = call.rt.journal, call.task, call.step, time.time()
+    if isinstance(error, Away):
+        steps.save(journal, step, state=ready, waits=step.waits + 1)
+        if not call.cancelled():
+            wait = min(backoff(step.waits + 1), LOOK_AGAIN_AFTER)
+            tasks.move(journal, task, Next("queued", str(error)), due_at=now + wait)
+        if not step.waits:
+            log.warning("%s", error)
+        return
     if isinstance(error, Transient) or (isinstance(error, OverBudget) and error.scope == "busy"):
         wait = backoff(step.waits + 1, error.retry_after) if isinstance(error, Transient) else backoff(1)
         steps.save(journal, step, state=ready, waits=step.waits + 1, due_at=now + wait, published_at=0)
