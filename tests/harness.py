@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -42,6 +42,18 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def end_tree(process):
+    """Kill a process that was started here, with all that it started."""
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+    process.kill()
+    process.wait()
+    for child in family:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
 
 
 class Conway:
@@ -125,13 +137,5 @@ class Conway:
         return "".join(path.read_bytes().decode(errors="replace") for path in files if path.is_file())
 
     def close(self):
-        family = [child for p in self.started if p.poll() is None for child in psutil.Process(p.pid).children(True)]
         for process in self.started:
-            process.kill()
-            process.wait()
-        for child in family:
-            if child.is_running():
-                try:
-                    child.kill()
-                except psutil.NoSuchProcess:
-                    continue
+            end_tree(process)

@@ -1,0 +1,94 @@
+"""The loop's own speed, and its throughput beside durable engines: python -m bench.loop [PEERS_DIR]"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+from statistics import median
+
+from conway.agent.spec import Spec
+from conway.journal import tasks
+from conway.journal.db import Journal
+from conway.settings.home import Home
+from conway.tools import sandbox
+from tests.harness import Conway, until
+from tests.standins.model import Model, bash, believing_judge, plan
+
+RUNS = 5
+
+
+@contextmanager
+def fresh(model=None):
+    with tempfile.TemporaryDirectory() as folder, closing(Conway(Path(folder), model)) as conway:
+        yield conway
+
+
+def seconds(work, runs=RUNS):
+    def once():
+        started = time.monotonic()
+        work()
+        return time.monotonic() - started
+
+    return median(once() for _ in range(runs))
+
+
+def commands():
+    with fresh() as conway:
+        conway("run", "--step", "true")
+        found = {
+            "help_s": seconds(lambda: conway("--help")),
+            "tasks_s": seconds(lambda: conway("tasks")),
+            "routine_cold_s": seconds(lambda: conway("run", "--step", "echo 1 > a", "--check", "test -s a")),
+        }
+        home, shell = Home(conway.home), ["bash", "-c", "true"]
+        bare = seconds(lambda: subprocess.run(shell, check=True), 100)
+        for name, folders in (("sandbox_adds_ms", 0), ("sandbox_adds_ms_10000_files", 1000)):
+            for number in range(folders * 10):
+                (folder := conway.work / str(number // 10)).mkdir(exist_ok=True)
+                (folder / str(number)).touch()
+            boxed = seconds(lambda: subprocess.run(sandbox.command(home, conway.work, shell)[0], check=True), 100)
+            found[name] = 1000 * (boxed - bare)
+        return found
+
+
+def burst(conway, count, spec):
+    """Seconds from the commit of `count` tasks to the end of the last."""
+    with closing(Journal(Home(conway.home))) as journal:
+        with journal.write():
+            for number in range(count):
+                tasks.create(journal, f"Task {number}", spec, tasks.Origin())
+        started = time.time()
+        until(lambda: not journal.value("SELECT count(*) FROM tasks WHERE state IN ('queued', 'running')"), 300)
+        assert not journal.value("SELECT count(*) FROM tasks WHERE state != 'done'")
+        return journal.value("SELECT max(updated_at) FROM tasks") - started
+
+
+def throughput(peers):
+    with fresh() as conway:
+        conway.configure("concurrency = 100")
+        conway.up()
+        found = {"conway_steps_per_s": median(300 / burst(conway, 100, Spec(steps=["true"] * 3)) for _ in range(RUNS))}
+    for engine in ("dbos", "langgraph") if peers else ():
+        argv = [peers / "engines/bin/python", Path(__file__).with_name("engines.py"), engine, "100", "3"]
+        found[f"{engine}_steps_per_s"] = rate = median(float(subprocess.check_output(argv)) for _ in range(RUNS))
+        found[f"conway_to_{engine}"] = found["conway_steps_per_s"] / rate
+    return found
+
+
+def slow_model():
+    """200 tasks at once, each with a plan, three commands and an answer, and 2 s for every model call."""
+    moves = [plan("test -f c"), bash("touch a"), bash("touch b"), bash("touch c"), "Done."]
+    with Model() as model, fresh(model) as conway:
+        model.actor = lambda turn: time.sleep(2) or moves[turn.steps_so_far]
+        model.judge = lambda turn: time.sleep(2) or believing_judge
+        conway.configure("concurrency = 200\n[budget]\nday_usd = 100")
+        conway.up()
+        took = burst(conway, 200, Spec())
+        return {"slow_model_s": took, "slow_model_to_ideal": took / (2 * len(model.turns) / 200)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(commands() | throughput(Path(sys.argv[1]) if sys.argv[1:] else None) | slow_model()))

@@ -1,0 +1,101 @@
+"""An instant Messages API that gives any agent the same commands to run, and bills it as Anthropic would."""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+
+from tests.standins import model
+from tests.standins.server import Response, Server
+
+SHELLS = ("bash", "exec", "terminal")
+# Dollars per million tokens: input, output, cache read. A cache write costs 1.25 inputs.
+PRICES = {"haiku": (0.10, 0.50, 0.01), "sonnet": (2.0, 10.0, 0.10)}
+MIN_CACHED_TOKENS = 512
+
+
+@dataclass
+class Served:
+    arrived: float
+    answered: float
+    size: int
+    usd: float
+    acting: bool  # it offered a shell, as opposed to planning, judging or naming the conversation
+
+
+class Provider(Server):
+    def load(self, commands, check):
+        """Start a task, with an empty cache."""
+        self.commands, self.check, self.served, self.cache = list(commands), check, [], set()
+        self.requests.clear()
+
+    def handle(self, request):
+        if not request.path.partition("?")[0].endswith("/messages"):
+            return Response({}, 404)
+        body = request.json
+        tools = [tool["name"] for tool in body.get("tools", [])]
+        shell = next((name for name in tools if name in SHELLS), None)
+        move = "Done, it worked."
+        if tools == ["plan"]:
+            move = model.plan(self.check)
+        elif tools == ["self_evaluation"]:
+            turn = model.read_claude(request)
+            move = model.believing_judge(turn)(turn)
+        elif shell and self.commands:
+            move = model.call(shell, command=self.commands.pop(0))
+        message = model.write_claude(move) | {"model": body["model"]}
+        for block in message["content"]:
+            block |= {"id": f"toolu_{len(self.served):024}"} if "id" in block else {}
+        size, usd = self.bill(body, message)
+        self.served.append(Served(request.arrived, time.monotonic(), size, usd, bool(shell)))
+        if body.get("stream"):
+            return Response("".join(stream(message)), headers={"Content-Type": "text/event-stream"})
+        return Response(message)
+
+    def bill(self, body, message):
+        """Four bytes are a token. A marked prefix is written to the cache, and read from it if it comes again."""
+        digest, size, read, written = hashlib.sha256(body["model"].encode()), 0, 0, 0
+        parts = list(blocks(body))
+        for number, block in enumerate(parts, 1):
+            text = compact({key: value for key, value in block.items() if key != "cache_control"})
+            digest.update(text)
+            size += len(text)
+            if digest.digest() in self.cache:
+                read = size
+            marked = "cache_control" in block or ("cache_control" in body and number == len(parts))
+            if marked and size / 4 >= MIN_CACHED_TOKENS:
+                self.cache.add(digest.digest())
+                written = size
+        written = max(written - read, 0)
+        output = len(compact(message["content"]))
+        message["usage"] = {"input_tokens": size // 4, "output_tokens": output // 4}
+        price_in, price_out, price_read = PRICES["haiku" if "haiku" in body["model"] else "sonnet"]
+        usd = ((size - read + written / 4) * price_in + read * price_read + output * price_out) / 4e6
+        return len(compact({key: body[key] for key in ("system", "tools", "messages") if key in body})), usd
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def blocks(body):
+    yield from body.get("tools", [])
+    for content in (body.get("system", []), *(message["content"] for message in body["messages"])):
+        yield from [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def stream(message):
+    def event(kind, **data):
+        return f"event: {kind}\ndata: {json.dumps({'type': kind} | data)}\n\n"
+
+    yield event("message_start", message=message | {"content": [], "stop_reason": None})
+    (block,) = message["content"]
+    if "text" in block:
+        empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+    else:
+        empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    yield event("content_block_start", index=0, content_block=block | empty)
+    yield event("content_block_delta", index=0, delta=delta)
+    yield event("content_block_stop", index=0)
+    yield event("message_delta", delta={"stop_reason": message["stop_reason"]}, usage=message["usage"])
+    yield event("message_stop")
