@@ -90,19 +90,18 @@ def call(
     wanted: str | None = None,
     fallback: bool = True,
 ) -> Reply:
-    """Raises Transient to ask for a wait, OverBudget, or ConwayError for a fault in the set-up."""
+    """Raises Transient to ask for a wait (Lost if a try was charged), OverBudget, or ConwayError for a bad set-up."""
     prompt = request.prompt
     masked = Prompt(prompt.system, [rt.mask(text) for text in prompt.history], rt.mask(prompt.now))
     models = candidates(rt, role, wanted)[: 2 if fallback else 1]
-    waits = []
+    waits, lost = [], False
     for model in models:
-        key = f"outage:{provider_of(model).name}"
-        outage = rt.journal.get(key, {"failures": 0, "until": 0, "error": ""})
+        key, outage = outage_of(rt, model)
         if outage["until"] <= time.time():
             try:
                 reply = _paid(rt, account, model, replace(request, prompt=masked))
             except Transient as error:
-                failures = outage["failures"] + 1
+                failures, lost = outage["failures"] + 1, lost or isinstance(error, Lost)
                 wait = backoff(failures, error.retry_after)
                 if failures > 1 and model != models[-1]:
                     wait = max(wait, SIT_OUT)
@@ -116,7 +115,13 @@ def call(
         waits.append((outage["until"] - time.time(), outage["error"]))
         if outage["failures"] == 1 and waits[-1][0] <= WAIT_BEFORE_FALLBACK:
             break
-    raise Transient(min(waits)[1], min(waits)[0])
+    raise (Lost if lost else Transient)(min(waits)[1], min(waits)[0])
+
+
+def outage_of(rt: Runtime, model: str) -> tuple[str, dict[str, Any]]:
+    """Where the journal keeps the provider's latest failures, and those. It is not called before `until`."""
+    key = f"outage:{provider_of(model).name}"
+    return key, rt.journal.get(key, {"failures": 0, "until": 0, "error": ""})
 
 
 def _paid(rt: Runtime, account: Account, model: str, request: Request) -> Reply:
