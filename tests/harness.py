@@ -67,6 +67,7 @@ class Conway:
         self.work.mkdir()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.user), "CONWAY_HOME": str(self.home), "TZ": "UTC"}
         self.env |= {"CONWAY_WEB__ENABLED": "false", "CONWAY_FLOWER__ENABLED": "false"}  # so `up` needs no port
+        self.env["CONWAY_MEMORY__MEANING"] = "false"  # so nothing downloads the embedding model
         if model:
             self.env |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url, "GOOGLE_GEMINI_BASE_URL": model.url}
         self.started = []

@@ -73,6 +73,8 @@ class Spec(Strict):
 
     workdir: str | None = None
     steps: Annotated[list[RoutineStep], BeforeValidator(_listed)] = Field(default_factory=list, max_length=1000)
+    # What the model does once the steps have run.
+    then: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list, max_length=1000)
     checks: Annotated[list[CheckSpec], BeforeValidator(_listed)] = Field(default_factory=list, max_length=100)
     priority: Annotated[int, BeforeValidator(lambda p: PRIORITIES.get(str(p).lower(), p))] = Field(0, ge=0, le=4)
     model: str | None = None
@@ -83,7 +85,7 @@ class Spec(Strict):
 
     @property
     def needs_model(self) -> bool:
-        return self.repair or not self.steps
+        return self.repair or bool(self.then) or not self.steps
 
 
 Deliverable = Literal["answer", "change"]

@@ -12,6 +12,7 @@ from conway.settings.strict import Strict
 TaskState = Literal["queued", "running", "blocked", "waiting", "review", "done", "failed", "cancelled"]
 Needs = Literal["approval", "answer", "resolve", "budget", "setup", "review"]
 ENDED = ("done", "failed", "cancelled")
+FORGOTTEN = "(forgotten)"  # the goal of a task whose content was removed
 
 # A step moves along the first six, and closes with one of the rest.
 StepState = Literal[

@@ -36,7 +36,7 @@ def create(journal: Journal, goal: str, spec: Spec, origin: Origin, **columns: A
         now = time.time()
         values = {
             "goal": goal, "spec": spec, "workdir": spec.workdir or "", "priority": spec.priority,
-            "budget_usd": spec.budget_usd, "routine_at": 0 if spec.steps else None,
+            "budget_usd": spec.budget_usd, "routine_at": 0 if spec.steps else None, "plan": spec.then,
             "source": origin.source, "source_key": origin.key, "lane": origin.lane,
             "channel": origin.channel, "address": origin.address, "created_at": now, "updated_at": now,
         }  # fmt: skip

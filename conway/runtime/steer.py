@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from conway.agent.proof import unacknowledged
 from conway.agent.reports import how_to_answer
 from conway.agent.spec import MAX_GOAL
-from conway.agent.types import ENDED, Next, Step, Task
+from conway.agent.types import ENDED, FORGOTTEN, Next, Step, Task
 from conway.errors import ConwayError
 from conway.journal import outbox, steps, tasks
 from conway.journal.db import Journal
@@ -152,6 +152,8 @@ def _held(journal: Journal, task: Task) -> Step | None:
 
 
 def _require_settled(journal: Journal, task: Task) -> None:
+    if task.goal == FORGOTTEN:
+        raise ConwayError(f"Task {task.id} is forgotten, so it cannot go on")
     step = steps.last(journal, task.id)
     if step and step.runner:
         raise ConwayError(f"Task {task.id} is still stopping. Try again in a moment.")

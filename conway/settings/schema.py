@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from conway.settings.channels import Gmail, Slack, Telegram
 from conway.settings.core import Budget, Command, Http, Models, Sandbox, Secret
 from conway.settings.failover import Failover
+from conway.settings.memory import Memory
 from conway.settings.paid import Paid
 from conway.settings.strict import Duration, Strict
 from conway.settings.web import Flower, Web
@@ -31,6 +32,7 @@ class Settings(Strict):
     flower: Flower = Field(default_factory=Flower)
     paid: Paid = Field(default_factory=Paid)
     failover: Failover = Field(default_factory=Failover)
+    memory: Memory = Field(default_factory=Memory)
     commands: dict[str, Command] = Field(default_factory=dict)
     secrets: dict[str, Secret] = Field(default_factory=dict)
 

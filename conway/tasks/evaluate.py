@@ -67,12 +67,16 @@ def _routine(call: Call, position: int) -> int | None:
         to = Next("failed", f"Step {step.n} failed: {prompts.action(step)}\n{prompts.result(step, 2000)}")
     elif position < len(task.spec.steps):
         to = Next()
+    elif task.spec.then:
+        handover = Next(text="The routine's steps have run. The plan is what is left for you.")
+        return _close(call, handover, task_columns={"routine_at": None, "counted_from": step.n})
     else:
         known = checks.refresh(call, tasks.checks(call.rt.journal, task.id))
         to = proof.conclude_routine(known, clip(step.output.strip(), 20_000))
     if to.state == "failed" and task.spec.repair:
         handover = Next(text=f"The routine broke here, and you take over. {to.text if step.ok else ''}".strip())
         remaining = [str(given.args.get("command", given.tool)) for given in task.spec.steps[position:]]
+        remaining += task.spec.then
         return _close(call, handover, task_columns={"routine_at": None, "counted_from": step.n, "plan": remaining})
     return _close(call, to, task_columns={"routine_at": position})
 
