@@ -1,0 +1,45 @@
+"""The Markdown of Conway's comments."""
+
+import re
+from collections.abc import Sequence
+
+from conway.agent.reports import PROOFS
+from conway.agent.text import clip, dollars, printable
+from conway.agent.types import Check, Task
+
+MAX_TEXT = 20_000
+HEADINGS = {
+    "done": "is done", "waiting": "needs you", "review": "needs review", "failed": "failed",
+    "cancelled": "is cancelled",
+}  # fmt: skip
+ANSWERS = {
+    "approval": "Comment `approve` to allow it. Any other comment denies it.",
+    "answer": "Answer in a comment, or comment `cancel`.",
+    "resolve": "Find out whether it happened, then comment `happened` or `not happened`.",
+    "budget": "Comment `approve` to grant another budget, or `cancel`.",
+    "setup": "Put it right, then comment `retry`.",
+    "review": "Comment `approve` to accept it. Any other comment sends it back with your words.",
+    "failed": "Comment `retry`, or `retry:` and what to do differently. To start afresh, add the label anew.",
+}
+
+
+def verbatim(text: str) -> str:
+    """A block that nothing inside can end, so that a model's words mention nobody and load no image."""
+    text = printable(clip(text, MAX_TEXT))
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall(r"`*", text)))
+    return f"{fence}\n{text}\n{fence}"
+
+
+def report(task: Task, checks: Sequence[Check], link: str) -> str:
+    parts = [f"**Conway's {'sub-' * bool(task.parent_id)}task {task.id} {HEADINGS[task.state]}.**"]
+    if task.parent_id and task.needs:
+        parts.append(verbatim(task.title))
+    if text := task.result or task.reason:
+        parts.append(verbatim(text))
+    if task.state == "done":
+        parts.append(f"Proof: {PROOFS[task.proof or 'owner']}.")
+        if proving := [str(check.spec) for check in checks if check.proves]:
+            parts.append(verbatim("\n".join(proving)))
+    elif task.needs or (task.state == "failed" and not task.parent_id):
+        parts.append(ANSWERS[task.needs or "failed"])
+    return "\n\n".join([*parts, f"Cost: {dollars(task.cost_usd)}. [Journal entries]({link})"])
