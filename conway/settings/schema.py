@@ -8,6 +8,7 @@ from conway.settings.channels import Gmail, Slack, Telegram
 from conway.settings.core import Budget, Command, Http, Models, Sandbox, Secret
 from conway.settings.failover import Failover
 from conway.settings.memory import Memory
+from conway.settings.linear import Linear
 from conway.settings.paid import Paid
 from conway.settings.strict import Duration, Strict
 from conway.settings.web import Flower, Web
@@ -25,6 +26,7 @@ class Settings(Strict):
     budget: Budget = Field(default_factory=Budget)
     http: Http = Field(default_factory=Http)
     sandbox: Sandbox = Field(default_factory=Sandbox)
+    linear: Linear = Field(default_factory=Linear)
     telegram: Telegram = Field(default_factory=Telegram)
     gmail: Gmail = Field(default_factory=Gmail)
     slack: Slack = Field(default_factory=Slack)

@@ -3,6 +3,9 @@
 from typing import Any
 
 from conway.agent.types import Step, Task
+from conway.channels.linear.poll import TICKETS
+from conway.channels.linear.report import LINEAR
+from conway.channels.linear.tool import LINEAR_TOOL
 from conway.channels.shapes import Channel, Source
 from conway.channels.slack import SLACK
 from conway.channels.terminal import TERMINAL
@@ -11,6 +14,7 @@ from conway.models.tool import ASK_MODEL
 from conway.runtime import Runtime
 from conway.runtime.tool import Tool
 from conway.tasks.notify import NOTIFY
+from conway.tasks.rank import RANK
 from conway.tools.bash import BASH
 from conway.tools.basic import ASK_OWNER, PAGE, PLAN, REVISE
 from conway.tools.command import COMMAND
@@ -22,16 +26,21 @@ TOOLS: list[Tool[Any]] = [
     COMMAND,
     ASK_MODEL,
     NOTIFY,
+    LINEAR_TOOL,
     ASK_OWNER,
     REVISE,
     PAGE,
 ]
 
-SOURCES: list[Source] = []
+SOURCES: list[Source] = [
+    TICKETS,
+    RANK,
+]
 
 # Unless the `channel` setting names one, the first that reaches the owner is the owner's channel.
 CHANNELS: list[Channel] = [
     SLACK,
+    LINEAR,
     TERMINAL,
 ]
 
