@@ -18,7 +18,11 @@ GRACE = 4  # within what the supervisor allows
 
 def build(rt: Runtime) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    return app  # noqa: RET504
+    if rt.settings.paid.selling:
+        from conway.paid import routes  # needs the extra
+
+        app.include_router(routes.router(rt))
+    return app
 
 
 def main() -> None:

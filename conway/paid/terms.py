@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import re
+import ssl
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -15,7 +16,8 @@ from conway.runtime import Runtime
 from conway.settings.paid import Paid
 
 PATH = "/api/ask"
-ATTEMPTS = 2  # model calls that one payment may be billed for
+ATTEMPTS = 2  # a reply can be billed and then lost, and the buyer is owed another try
+TIMEOUT = 300  # seconds for which an offer can be paid
 NODE_KEYS = {"lnd": "LND_MACAROON", "phoenixd": "PHOENIXD_PASSWORD", "lnbits": "LNBITS_API_KEY"}
 
 
@@ -51,19 +53,48 @@ def terms(rt: Runtime) -> Terms:
     paid = rt.settings.paid
     if not all(map(importlib.util.find_spec, ("x402", "bolt11"))):
         raise ConwayError("[paid] is set up, but its libraries are missing: install Conway with the extra `paid`")
-    if paid.pay_to and not re.fullmatch(r"0x[0-9a-fA-F]{40}", paid.pay_to):
-        raise ConwayError("paid.pay_to is not an address: it has 0x and 40 hex digits")
-    if paid.node and not rt.secrets.get(name := NODE_KEYS[paid.node]):
-        raise ConwayError(f"paid.node is {paid.node}, which needs a key: run `conway secret set {name}`")
+    if paid.pay_to:
+        _check_address(paid.pay_to)
+    if paid.node:
+        node_key(rt)
+        node_trust(paid)
     model = candidates(rt, "judge", paid.model)[0]
     worst = prices.worst_case(rt.settings.models, model, model_request(paid, "x" * paid.max_query_bytes))
     micro_usd = math.ceil(Decimal(str(paid.price_usd)) * 10**6)
     sats = paid.price_sats or math.ceil(micro_usd * 100 / paid.btc_usd)
     offers = {"price_usd": paid.pay_to and paid.price_usd, "price_sats": paid.node and sats_in_usd(paid, sats)}
     for name, usd in offers.items():
-        if usd and usd <= worst:
+        if usd and usd <= worst * ATTEMPTS:
             raise ConwayError(
-                f"paid.{name} brings in ${usd:.6f} a call, but an answer from {model} can cost ${worst:.6f}. "
+                f"paid.{name} brings in ${usd:.6f} a call, but an answer from {model} can cost ${worst:.6f}, "
+                f"or ${worst * ATTEMPTS:.6f} with a retry. "
                 "Raise the price, lower paid.max_tokens or paid.max_query_bytes, or choose a cheaper paid.model."
             )
     return Terms(paid, model, worst, micro_usd, sats)
+
+
+def node_key(rt: Runtime) -> str:
+    name = NODE_KEYS[node := str(rt.settings.paid.node)]
+    if not (key := rt.secrets.get(name)):
+        raise ConwayError(f"paid.node is {node}, which needs a key: run `conway secret set {name}`")
+    if not (key.isascii() and key.isprintable()):
+        raise ConwayError(f"{name} has a character that no key has. Paste it again.")
+    return key
+
+
+def node_trust(paid: Paid) -> ssl.SSLContext | bool:
+    """LND signs its own certificate."""
+    try:
+        return ssl.create_default_context(cafile=paid.node_cert) if paid.node_cert else True
+    except OSError as error:
+        raise ConwayError(f"paid.node_cert: cannot read a certificate from {paid.node_cert}: {error}") from None
+
+
+def _check_address(address: str) -> None:
+    """Money sent to a mistyped address is gone. One with capitals carries a checksum."""
+    from eth_utils.address import is_checksum_address
+
+    if not re.fullmatch(r"0x[0-9a-fA-F]{40}", address) or not int(address, 16):
+        raise ConwayError("paid.pay_to is not a wallet's address, which has 0x and 40 hex digits")
+    if address[2:] not in (address[2:].lower(), address[2:].upper()) and not is_checksum_address(address):
+        raise ConwayError("paid.pay_to fails its checksum, so a character is wrong. Copy it again.")

@@ -25,7 +25,7 @@ class Paid(Strict):
     public_url: Url | None = None
     price_usd: float = Field(0.001, ge=0.000001, le=1000)
     pay_to: str | None = None
-    network: str = "eip155:8453"
+    network: Literal["eip155:8453", "eip155:84532", "eip155:137", "eip155:42161"] = "eip155:8453"
     facilitator_url: Url | None = None
     node: Literal["lnd", "phoenixd", "lnbits"] | None = None
     node_url: Url | None = None
@@ -53,6 +53,8 @@ class Paid(Strict):
         ):
             if getattr(self, given) and not getattr(self, needed):
                 raise ValueError(f"{given} needs {needed} beside it")
+        if "@" in urlsplit(self.public_url or "").netloc:
+            raise ValueError("public_url is shown to everyone, so it cannot hold a name or password")
         return self
 
     @property

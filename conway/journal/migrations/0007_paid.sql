@@ -8,11 +8,25 @@ CREATE TABLE sales (
     payer      TEXT,                  -- Lightning does not say
     amount     INTEGER NOT NULL,      -- millionths of a dollar, or satoshis
     gross_usd  REAL NOT NULL,         -- satoshis count at paid.btc_usd
-    receipt    TEXT,                  -- JSON; NULL until the facilitator has confirmed the transfer
-    attempts   INTEGER NOT NULL DEFAULT 0,  -- model calls that may have been billed
-    answer     TEXT,                  -- JSON, as it was sent
+    receipt    TEXT NOT NULL DEFAULT '{}',  -- JSON; empty until the facilitator has confirmed the transfer
+    risked_usd REAL NOT NULL DEFAULT 0,  -- the most that its model calls may have cost; never above gross_usd
+    answer     TEXT NOT NULL DEFAULT '{}',  -- JSON, as it was sent
     created_at REAL NOT NULL
 );
+
+-- The Lightning invoices that were offered and are not yet claimed. Only these can pay for an answer.
+CREATE TABLE invoices (
+    payment_hash TEXT PRIMARY KEY,
+    bolt11       TEXT NOT NULL,
+    currency     TEXT NOT NULL,       -- BOLT11's: bc is mainnet
+    payee        TEXT NOT NULL,       -- the node's public key
+    sats         INTEGER NOT NULL,
+    request_hash TEXT NOT NULL,       -- what x402 binds it to
+    question     TEXT NOT NULL,       -- what L402 binds it to; as in `sales`
+    root_key     TEXT NOT NULL,       -- of its macaroon, which is worthless without the preimage
+    created_at   INTEGER NOT NULL
+);
+CREATE INDEX invoices_by_age ON invoices (created_at);
 
 -- The sums of settled `sales`, kept in the same transactions. What they cost is in `spending`.
 CREATE TABLE takings (

@@ -1,0 +1,92 @@
+"""The model's side of a sale: whether one can be served, and serving it within its price."""
+
+import threading
+import time
+from dataclasses import replace
+from typing import Any
+
+from conway.agent.retry import backoff
+from conway.errors import ConwayError, Transient
+from conway.journal import health, sales
+from conway.journal.ledger import Account, OverBudget
+from conway.models.call import call, outage_of
+from conway.models.types import Lost, Reply, Request
+from conway.paid.terms import Terms, model_request
+from conway.paid.wire import Declined
+from conway.runtime import Runtime
+
+PART = "paid model"
+AGAIN = "Send the same request and payment again; it costs nothing more."
+
+
+class Answerer:
+    def __init__(self, rt: Runtime) -> None:
+        self._rt = rt
+        self._probing = threading.Lock()
+        # Whether the model has failed since it last answered is kept across restarts.
+        self._failures = int(any(part.part == PART and part.problem for part in health.parts(rt.journal)))
+        self._next_probe = 0.0
+
+    def affords(self, terms: Terms, calls: int) -> bool:
+        return sales.spent_on(self._rt.journal, self._rt.today()) + calls * terms.worst_usd <= terms.paid.day_usd
+
+    def require_open(self, terms: Terms, calls: int) -> None:
+        """Say 503 unless that many more calls can be made. It comes before any offer and any settlement."""
+        if self._rt.held():
+            raise Declined(503, "Not selling at the moment", 60)
+        if not self.affords(terms, calls):
+            raise Declined(503, "Sold out for now", 600)
+        if (wait := outage_of(self._rt, terms.model)[1]["until"] - time.time()) > 0:
+            raise Declined(503, "The model is unavailable", wait)
+        if self._failures:
+            self._probe(terms)
+        if self._failures:
+            raise Declined(503, "The model is unavailable", self._next_probe - time.monotonic())
+
+    def answer(self, terms: Terms, sale: sales.Sale, query: str) -> dict[str, Any]:
+        rt, journal = self._rt, self._rt.journal
+        if rt.held():
+            raise Declined(503, f"Not selling at the moment. {AGAIN}", 60)
+        if not sales.risk(journal, sale, terms.worst_usd):
+            raise Declined(410, "The model failed on every try that this payment covers")
+        try:
+            rt.gate()
+            reply = self._call(terms, model_request(terms.paid, query))
+        except (Transient, OverBudget, ConwayError) as error:
+            if not isinstance(error, Lost):
+                sales.risk(journal, sale, -terms.worst_usd)
+            wait = (error.retry_after or 1) if isinstance(error, Transient) else 60
+            raise Declined(503, f"No answer can be given now. {AGAIN}", wait) from None
+        if not reply.text:
+            raise Declined(502, f"The model gave no answer. {AGAIN}")
+        answer = {"answer": rt.mask(reply.text).encode(errors="replace").decode(), "truncated": bool(reply.problem)}
+        journal.update("sales", sale.id, answer=answer)
+        return answer
+
+    def _probe(self, terms: Terms) -> None:
+        """After a failure, a tiny call finds out whether the model is back, so that no buyer pays to find out."""
+        if time.monotonic() < self._next_probe or not self._probing.acquire(blocking=False):
+            return
+        try:
+            self._rt.gate()
+            self._call(terms, replace(model_request(terms.paid, "Say yes."), max_tokens=16))
+        except (Transient, OverBudget, ConwayError):
+            return
+        finally:
+            self._probing.release()
+
+    def _call(self, terms: Terms, request: Request) -> Reply:
+        account = Account("sale", sales_day_usd=terms.paid.day_usd)
+        try:
+            # The other provider's model might cost more than the price.
+            reply = call(self._rt, account, "judge", request, terms.model, fallback=False)
+        except (Transient, ConwayError) as error:
+            if time.monotonic() >= self._next_probe:  # calls that fail side by side are one failure
+                self._next_probe = time.monotonic() + backoff(self._failures + 1, getattr(error, "retry_after", None))
+                self._failures += 1
+            health.record(self._rt.journal, PART, str(error), tell=isinstance(error, ConwayError))
+            raise
+        if self._failures:
+            self._failures, self._next_probe = 0, 0.0
+            health.record(self._rt.journal, PART, None)
+        return reply

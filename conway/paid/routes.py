@@ -1,0 +1,136 @@
+"""The HTTP side of the paid endpoint."""
+
+import asyncio
+import base64
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from fastapi import APIRouter
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from x402.http.utils import encode_payment_required_header
+
+from conway.journal.sales import Sale
+from conway.models.call import warm_up
+from conway.paid import discovery, l402
+from conway.paid.announce import keep_announcing
+from conway.paid.shop import Proof, Shop, read_proof
+from conway.paid.terms import PATH
+from conway.paid.wire import Ask, Declined, body_limit, read_query
+from conway.runtime import Runtime
+
+BACKLOG = 128  # payments that may wait for a slot, and unpaid requests for an offer
+MAX_WAIT = 30
+READ_WITHIN = 10
+NO_STORE = {"Cache-Control": "no-store"}
+
+
+def router(rt: Runtime) -> APIRouter:
+    counter = Counter(Shop(rt))
+    with suppress(Declined):  # `status` says why, and an edit to the settings can put it right
+        counter.shop.stall()
+    warm_up(rt)
+    threading.Thread(target=keep_announcing, args=(rt,), daemon=True, name="announce").start()
+    routes = APIRouter()
+    routes.add_route(PATH, counter.ask, ["POST"])
+    routes.add_route("/openapi.json", counter.describe, ["GET"])
+    return routes
+
+
+class Counter:
+    def __init__(self, shop: Shop) -> None:
+        self.shop = shop
+        # Threads of its own for each kind of wait, so that none holds up another, or the webhook.
+        self._offers = ThreadPoolExecutor(4, "offer")
+        self._lookups = ThreadPoolExecutor(2, "lookup")
+        self._slots = ThreadPoolExecutor(shop.rt.settings.paid.concurrency, "sale")
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._buying = self._asking = 0
+
+    def describe(self, request: Request) -> Response:
+        try:
+            return JSONResponse(discovery.openapi(self.shop.stall().terms))
+        except Declined as refusal:
+            return _refuse(refusal)
+
+    async def ask(self, request: Request) -> Response:
+        try:
+            ask = await _read(request, self.shop.rt.settings.paid.max_query_bytes)
+            try:
+                proof = read_proof(request.headers.get("payment-signature"), request.headers.get("authorization", ""))
+                if proof is None:
+                    raise Declined(402, "Payment required")
+                sale = await self._buy(ask, proof)
+            except Declined as refusal:
+                if refusal.status not in (401, 402):
+                    raise
+                return await self._offer(ask, refusal)
+        except Declined as refusal:
+            return _refuse(refusal)
+        receipt = base64.b64encode(json.dumps(sale.receipt).encode()).decode()
+        return JSONResponse(sale.answer, headers={"PAYMENT-RESPONSE": receipt, **NO_STORE})
+
+    async def _buy(self, ask: Ask, proof: Proof) -> Sale:
+        run, arrived = asyncio.get_running_loop().run_in_executor, time.monotonic()
+
+        def serve(sale: Sale | None) -> Sale:
+            if time.monotonic() - arrived > MAX_WAIT:  # the buyer has probably left
+                raise _busy()
+            return self.shop.serve(ask, proof, sale)
+
+        # Copies of one payment wait here, holding no thread, and then find the first one's answer.
+        async with self._turns.setdefault(proof.claim, asyncio.Lock()):
+            sale = await run(self._lookups, self.shop.admit, ask, proof)
+            if sale and sale.answer:
+                return sale
+            if self._buying >= BACKLOG:
+                raise _busy()
+            self._buying += 1
+            try:
+                return await run(self._slots, serve, sale)
+            finally:
+                self._buying -= 1
+
+    async def _offer(self, ask: Ask, refusal: Declined) -> Response:
+        if max(self._buying, self._asking) >= BACKLOG:
+            raise _busy()
+        self._asking += 1
+        try:
+            run = asyncio.get_running_loop().run_in_executor
+            required, invoice = await run(self._offers, self.shop.offer, ask, str(refusal))
+        finally:
+            self._asking -= 1
+        headers = {"PAYMENT-REQUIRED": encode_payment_required_header(required), **NO_STORE}
+        if invoice:
+            headers["WWW-Authenticate"] = l402.challenge(invoice)
+        body = required.model_dump_json(by_alias=True, exclude_none=True)
+        return Response(body, refusal.status, headers, "application/json")
+
+
+async def _read(request: Request, max_query_bytes: int) -> Ask:
+    if request.scope["query_string"]:
+        raise Declined(400, "The URL takes no parameters")
+    limit, body = body_limit(max_query_bytes), b""
+    too_long = Declined(413, f"The request is longer than the limit of {limit:,} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_long
+    try:
+        async with asyncio.timeout(READ_WITHIN):
+            async for chunk in request.stream():
+                if len(body := body + chunk) > limit:
+                    raise too_long
+    except (TimeoutError, ClientDisconnect):
+        raise Declined(408, f"The request did not arrive within {READ_WITHIN} seconds") from None
+    return Ask(read_query(body, max_query_bytes), body, request.headers.get("cf-connecting-ip", "")[:45] or None)
+
+
+def _busy() -> Declined:
+    return Declined(503, "Too busy. Send the same request again, with the same payment if it had one.", 5)
+
+
+def _refuse(refusal: Declined) -> Response:
+    return JSONResponse({"error": str(refusal)}, refusal.status, refusal.headers | NO_STORE)

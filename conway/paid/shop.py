@@ -1,0 +1,197 @@
+"""A sale from offer to answer. Every method blocks, and the caller runs one at a time for each payment."""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from x402.schemas import PaymentPayload, PaymentRequired
+
+from conway.errors import ConwayError, Transient
+from conway.journal import health, sales
+from conway.journal.sales import Invoice, Payment, Sale
+from conway.paid import discovery, l402, lnbtc, usdc
+from conway.paid.answer import Answerer
+from conway.paid.limits import Limiter
+from conway.paid.node import Node
+from conway.paid.terms import TIMEOUT, Terms, sats_in_usd, terms
+from conway.paid.wire import Ask, Declined, unbase64
+from conway.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What a buyer showed. `claim` is the same for every spelling and form of one payment."""
+
+    claim: str
+    digest: str
+    shown: usdc.Transfer | l402.Credential | PaymentPayload
+
+
+@dataclass(frozen=True)
+class Stall:
+    """What follows from one version of the settings."""
+
+    terms: Terms
+    node: Node | None
+    facilitator: usdc.Facilitator | None
+
+
+def read_proof(signature: str | None, authorization: str) -> Proof | None:
+    if signature is None:
+        if not l402.SCHEME.match(authorization):
+            return None
+        credential = l402.read(authorization)
+        return Proof(f"lightning:{credential.payment_hash}", credential.payment_hash, credential)
+    try:
+        payment = PaymentPayload.model_validate_json(unbase64(signature))
+    except ValueError:
+        raise Declined(400, "PAYMENT-SIGNATURE is not an x402 version 2 payment in base64") from None
+    if payment.x402_version != 2:
+        raise Declined(400, "invalid_x402_version")
+    if payment.accepted.network.startswith("lnbtc:"):
+        payment_hash = lnbtc.payment_hash(payment)
+        return Proof(f"lightning:{payment_hash}", payment_hash, payment)
+    transfer = usdc.read(payment)
+    return Proof(transfer.claim, transfer.proof, transfer)
+
+
+class Shop:
+    def __init__(self, rt: Runtime) -> None:
+        self.rt = rt
+        self._answerer = Answerer(rt)
+        self._offers, self._checks = Limiter(), Limiter()
+        self._lock = threading.Lock()
+        self._version: object = None
+        self._stall: Stall | None = None
+        self._serving: set[str] = set()
+
+    def stall(self) -> Stall:
+        """The terms are checked again after an edit, and each day, since a model's price can change by date."""
+        rt = self.rt
+        with self._lock:
+            rt.refresh()
+            if (version := (rt.config, rt.today())) != self._version:
+                self._stall, problem = None, None
+                try:
+                    self._stall = self._set_up() if rt.settings.paid.selling else None
+                except ConwayError as error:
+                    problem = f"Sales have stopped: {error}"
+                self._version = version
+                health.record(rt.journal, "paid", problem, tell=True)
+            if self._stall is None:
+                raise Declined(503, "Not selling at the moment", 60)
+            return self._stall
+
+    def _set_up(self) -> Stall:
+        found = terms(self.rt)
+        facilitator = usdc.Facilitator(found, self.rt.secrets.get("FACILITATOR_TOKEN")) if found.paid.pay_to else None
+        return Stall(found, Node(self.rt) if found.paid.node else None, facilitator)
+
+    def offer(self, ask: Ask, why: str) -> tuple[PaymentRequired, Invoice | None]:
+        stall = self.stall()
+        self._answerer.require_open(stall.terms, len(self._serving) + 1)
+        self._offers.take(ask.client, stall.terms.paid.unpaid_per_minute)
+        invoice = self._invoice(stall, ask)
+        accepts = [stall.facilitator.requirements] if stall.facilitator else []
+        if invoice and invoice.currency in lnbtc.NETWORKS:
+            accepts.append(lnbtc.requirements(invoice))
+        if not (accepts or invoice):
+            raise Declined(503, "No invoice can be issued now", 30)
+        self._gate()  # a standby that takes over must know the invoice
+        resource, bazaar = discovery.resource(stall.terms), discovery.bazaar(stall.terms.paid.max_query_bytes)
+        return PaymentRequired(error=why, resource=resource, accepts=accepts, extensions=bazaar), invoice
+
+    def _invoice(self, stall: Stall, ask: Ask) -> Invoice | None:
+        if stall.node is None:
+            return None
+        journal = self.rt.journal
+        # Lightning pays first and asks after, so every open invoice is a promise.
+        promised = sales.offered_since(journal, time.time() - TIMEOUT) + len(self._serving)
+        if not self._answerer.affords(stall.terms, promised + 1):
+            return None
+        try:
+            request_hash = lnbtc.request_hash("POST", stall.terms.url, ask.body)
+            invoice = stall.node.invoice(stall.terms.sats, request_hash, ask.question)
+        except Transient as error:
+            health.record(journal, "lightning", str(error))
+            return None
+        health.record(journal, "lightning", None)
+        sales.offer(journal, invoice)
+        return invoice
+
+    def admit(self, ask: Ask, proof: Proof) -> Sale | None:
+        """The payment's sale, if it has one by now. Lightning money has moved already, so it is claimed at once."""
+        sale = sales.find(self.rt.journal, proof.claim)
+        if sale is None and not isinstance(proof.shown, usdc.Transfer):
+            self._redeem(ask, proof, proof.shown)
+            return sales.find(self.rt.journal, proof.claim)
+        if sale and (sale.proof, sale.question) != (proof.digest, ask.question):
+            raise Declined(402, "duplicate_settlement")
+        return sale
+
+    def _redeem(self, ask: Ask, proof: Proof, shown: l402.Credential | PaymentPayload) -> None:
+        rt = self.rt
+        invoice = sales.offered(rt.journal, proof.digest)
+        if isinstance(shown, l402.Credential):
+            invoice = l402.verify(shown, invoice, ask.question)
+        else:
+            actual = lnbtc.request_hash("POST", self.stall().terms.url, ask.body)
+            invoice = lnbtc.verify(shown.accepted, invoice, actual, time.time())
+        gross = sats_in_usd(rt.settings.paid, invoice.sats)
+        payment = Payment(proof.claim, "lightning", ask.question, proof.digest, None, invoice.sats, gross)
+        sales.redeem(rt.journal, invoice, payment, lnbtc.receipt(invoice), rt.today())
+        self._offers.give_back(ask.client)
+
+    def serve(self, ask: Ask, proof: Proof, sale: Sale | None) -> Sale:
+        """Take the money if that is still to do, and only then call the model."""
+        stall = self.stall()
+        self._serving.add(proof.claim)
+        try:
+            if not (sale and sale.receipt):
+                assert isinstance(proof.shown, usdc.Transfer)
+                sale = self._collect(stall, ask, proof.shown, sale)
+            answer = self._answerer.answer(stall.terms, sale, ask.query)
+        finally:
+            self._serving.discard(proof.claim)
+        with suppress(Transient):
+            self.rt.gate()  # so that a standby repeats the answer and not the call. The buyer gets it either way.
+        return replace(sale, answer=answer)
+
+    def _collect(self, stall: Stall, ask: Ask, transfer: usdc.Transfer, earlier: Sale | None) -> Sale:
+        """A transfer is an outside effect: its intent is durable first. `earlier` is one whose outcome was lost."""
+        journal, facilitator, sale = self.rt.journal, stall.facilitator, earlier
+        if facilitator is None:
+            raise Declined(402, "unsupported_network")
+        if not earlier:
+            facilitator.match(transfer)
+            self._answerer.require_open(stall.terms, len(self._serving))
+        self._checks.take(ask.client, stall.terms.paid.unpaid_per_minute + stall.terms.paid.concurrency)
+        try:
+            if sale is None:
+                facilitator.verify(transfer)
+                amount = stall.terms.micro_usd
+                payment = Payment(
+                    transfer.claim, "usdc", ask.question, transfer.proof, transfer.payer, amount, amount / 1e6
+                )
+                sale = sales.claim(journal, payment)
+            self._gate()
+            receipt = facilitator.settle(transfer, again=bool(earlier))
+        except Declined:
+            if sale and not earlier:
+                sales.drop(journal, sale)
+            raise
+        except Transient as error:
+            health.record(journal, "facilitator", str(error))
+            raise Declined(503, "The payment is not confirmed. Send the same one again; it moves once.", 5) from None
+        sales.settle(journal, sale, receipt, self.rt.today())
+        health.record(journal, "facilitator", None)
+        self._checks.give_back(ask.client)
+        self._offers.give_back(ask.client)
+        return replace(sale, receipt=receipt)
+
+    def _gate(self) -> None:
+        try:
+            self.rt.gate()
+        except Transient:
+            raise Declined(503, "Not selling at the moment", 10) from None
