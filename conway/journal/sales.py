@@ -63,8 +63,8 @@ def claim(journal: Journal, payment: Payment) -> Sale:
 
 
 def settle(journal: Journal, sale: Sale, receipt: dict[str, Any], day: str) -> None:
-    """The money has moved."""
-    with journal.write(durable=True):
+    """The money has moved. This is made durable with the model call's reservation, which comes next."""
+    with journal.write():
         if not journal.run("UPDATE sales SET receipt = ? WHERE id = ? AND receipt = '{}'", receipt, sale.id):
             return
         journal.run(

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
-import httpx
+import certifi
+import urllib3
 from x402.http import FacilitatorConfig, HTTPFacilitatorClientSync
 from x402.schemas import PaymentPayload, PaymentRequirements
 
@@ -67,11 +69,7 @@ class Facilitator:
             extra={"name": asset["name"], "version": asset["version"], "paymentFlow": "upfront"},
         )  # fmt: skip
         self._resource, self._extensions = discovery.resource(terms), discovery.bazaar(terms.paid.max_query_bytes)
-        http = httpx.Client(
-            timeout=httpx.Timeout(60, connect=10),
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            event_hooks={"response": [_sort_status]},
-        )
+        http = _Http(paid.concurrency, token)
         self._client = HTTPFacilitatorClientSync(FacilitatorConfig(url=str(paid.facilitator_url), http_client=http))
 
     def match(self, transfer: Transfer) -> None:
@@ -116,16 +114,25 @@ class Facilitator:
         )
         try:
             return method(payment, payment.accepted)
-        except (httpx.HTTPError, ValueError) as error:
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
             # The package's message quotes the reply, which may quote the signature.
             raise Transient(f"The facilitator gave no usable reply ({type(error).__name__})") from None
 
 
-def _sort_status(response: httpx.Response) -> None:
-    if response.status_code in (400, 402):
-        response.status_code = 200  # some facilitators refuse a payment this way, and the package reads only a 200
-    elif response.status_code != 200:
-        raise Transient(f"The facilitator answered {response.status_code}")
+class _Http:
+    """As much of httpx as the package calls. With two requests a sale, httpx itself took a third of the CPU time."""
+
+    def __init__(self, connections: int, token: str | None) -> None:
+        timeout = urllib3.Timeout(connect=10, read=60)
+        self._pool = urllib3.PoolManager(maxsize=connections, timeout=timeout, retries=False, ca_certs=certifi.where())
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+
+    def post(self, url: str, headers: dict[str, str], json: Any) -> SimpleNamespace:
+        response = self._pool.request("POST", url, json=json, headers=headers | self._headers)
+        # Some facilitators refuse a payment with 400 or 402, and the package reads only a 200.
+        if response.status not in (200, 400, 402):
+            raise Transient(f"The facilitator answered {response.status}")
+        return SimpleNamespace(status_code=200, json=response.json, headers=response.headers)
 
 
 def _reason(text: str | None) -> str:
