@@ -2,12 +2,16 @@
 
 import hashlib
 import platform
+import threading
+from typing import Any
 
 from celery import Celery
 
+from conway.runtime.broker import connection_options
 from conway.settings.load import Config
 
 TICK = 1.0
+THREADS = 1024  # made only when needed, so room for the highest `concurrency` and every chore costs nothing
 IN_PROCESS = "memory://localhost/"
 
 
@@ -22,19 +26,13 @@ def queue_name(config: Config) -> str:
 
 def configure(app: Celery, config: Config, broker: str | None = None) -> Celery:
     app.conf.update(
-        broker_url=broker or url(config),
+        connection_options(broker or url(config)),
         task_default_queue=queue_name(config),
         task_ignore_result=True,
         timezone="UTC",
         # The journal's sweep replaces lost messages, so the broker need neither hold them back nor restore them.
         worker_prefetch_multiplier=0,
         task_publish_retry=False,
-        broker_transport_options={
-            "ack_emulation": False,
-            "socket_timeout": 10,
-            "socket_connect_timeout": 5,
-            **({"polling_interval": 0.002} if broker == IN_PROCESS else {}),
-        },
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         broker_channel_error_retry=True,
@@ -45,3 +43,13 @@ def configure(app: Celery, config: Config, broker: str | None = None) -> Celery:
     )
     app.set_default()  # or the pool's threads would publish the rest of a chain through another app
     return app
+
+
+def consume(app: Celery, hostname: str, **options: Any) -> threading.Thread:
+    """Start a Celery worker on threads, inside this process."""
+    controller = app.WorkController(
+        pool="threads", concurrency=THREADS, hostname=hostname, without_mingle=True, without_gossip=True, **options
+    )
+    thread = threading.Thread(target=controller.start, daemon=True, name="celery")
+    thread.start()
+    return thread

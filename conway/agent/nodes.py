@@ -1,0 +1,49 @@
+"""Which machine a folder is on. One on a worker is written `NAME:path`, as for scp."""
+
+import re
+import uuid
+
+from conway.errors import ConwayError
+from conway.settings.core import Command
+from conway.settings.worker import NAME
+
+# These speak of the failover pair. Every other name is a worker's.
+PAIR = ("any", "primary", "standby")
+
+
+def is_worker(node: str | None) -> bool:
+    return bool(node) and node not in PAIR
+
+
+def worker_of(place: str) -> str | None:
+    found = re.match(f"({NAME}):", place)
+    return found[1] if found else None
+
+
+def folder_of(place: str) -> str:
+    return place.partition(":")[2] if worker_of(place) else place
+
+
+def on_worker(node: str, folder: str | None) -> str:
+    """With no folder it is a fresh one, whose name stays unique even if a restored journal reuses task numbers."""
+    if folder and not re.match(r"/|~(/|$)", folder):
+        raise ConwayError(f"The folder {folder} is on the worker {node}, so its path must start with / or ~/")
+    return f"{node}:{folder or uuid.uuid4().hex[:16]}"
+
+
+def is_fresh(place: str) -> bool:
+    """Whether it is a task's own folder on a worker."""
+    return bool(re.fullmatch(f"{NAME}:[0-9a-f]{{16}}", place))
+
+
+def of_command(command: Command) -> str | None:
+    """The folder that a named command runs in, if it has one other than the home directory here."""
+    if is_worker(command.node):
+        return on_worker(command.node or "", str(command.dir or "~"))
+    return str(command.dir.expanduser()) if command.dir else None
+
+
+def as_command(workdir: str, own: bool) -> dict[str, str]:
+    """The `node` and `dir` of a named command that runs where a task with this workdir does."""
+    worker = worker_of(workdir)
+    return ({"node": worker} if worker else {}) | ({} if own or is_fresh(workdir) else {"dir": folder_of(workdir)})
