@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from conway.errors import ConwayError
 from conway.settings.strict import Dollars, Strict, explain
+from conway.settings.worker import NodeName
 
 MAX_GOAL = 100_000
 PRIORITIES = {"none": 0, "urgent": 1, "high": 2, "medium": 3, "low": 4}
@@ -81,7 +82,7 @@ class Spec(Strict):
     budget_usd: Dollars | None = None
     network: bool = False
     repair: bool = False
-    node: str | None = None
+    node: NodeName | None = None
 
     @property
     def needs_model(self) -> bool:

@@ -25,6 +25,7 @@ HostChecks = Annotated[
     typer.Option("--host-check", metavar="CMD", help="A check that never moves into the sandbox."),
 ]
 Workdir = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to work. Default: a fresh folder.")]
+Node = Annotated[str | None, typer.Option(metavar="NAME", help="The worker that runs its commands.")]
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="claude, gemini or a model's name.")]
 Budget = Annotated[float | None, typer.Option("--budget", metavar="USD", help="The most that it may spend.")]
 Priority = Annotated[str | None, typer.Option(metavar="LEVEL", help="urgent, high, medium or low; or 1 to 4.")]
@@ -40,7 +41,7 @@ def describe(options: dict[str, Any]) -> tuple[str, "Spec"]:
     values["steps"] = [*values.get("steps", []), *(options["step"] or [])]
     on_host = [{"run": text, "host": True} for text in options["host_check"] or []]
     values["checks"] = [*values.get("checks", []), *(options["check"] or []), *on_host]
-    for name in ("workdir", "model", "budget_usd", "priority"):
+    for name in ("workdir", "model", "budget_usd", "priority", "node"):
         if options.get(name) is not None:
             values[name] = str(options[name])
     goal = "\n\n".join(part for part in (goal, options["goal"]) if part)
@@ -58,6 +59,7 @@ def run(
     check: Checks = None,
     host_check: HostChecks = None,
     workdir: Workdir = None,
+    node: Node = None,
     model: Model = None,
     budget_usd: Budget = None,
     as_json: Json = False,
@@ -91,6 +93,7 @@ def add(
     check: Checks = None,
     host_check: HostChecks = None,
     workdir: Workdir = None,
+    node: Node = None,
     model: Model = None,
     budget_usd: Budget = None,
     priority: Priority = None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from conway.agent import nodes
 from conway.agent.spec import MAX_GOAL, Spec
 from conway.agent.types import ENDED, Check, Lane, Next, Task
 from conway.errors import ConwayError
@@ -34,8 +35,9 @@ def create(journal: Journal, goal: str, spec: Spec, origin: Origin, **columns: A
         if origin.key and (known := by_key(journal, origin.source, origin.key)):
             return known
         now = time.time()
+        workdir = nodes.on_worker(spec.node or "", spec.workdir) if nodes.is_worker(spec.node) else spec.workdir or ""
         values = {
-            "goal": goal, "spec": spec, "workdir": spec.workdir or "", "priority": spec.priority,
+            "goal": goal, "spec": spec, "workdir": workdir, "priority": spec.priority,
             "budget_usd": spec.budget_usd, "routine_at": 0 if spec.steps else None, "plan": spec.then,
             "source": origin.source, "source_key": origin.key, "lane": origin.lane,
             "channel": origin.channel, "address": origin.address, "created_at": now, "updated_at": now,

@@ -4,6 +4,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
+from conway.agent import nodes
 from conway.agent.proof import unacknowledged
 from conway.agent.reports import how_to_answer
 from conway.agent.spec import MAX_GOAL
@@ -188,7 +189,7 @@ def _remember(rt: Runtime, task: Task, step: Step | None) -> str:
         stem = "-".join(re.findall(r"[a-z0-9]+", step.args["command"].lower())[:3])[:40] or "command"
         name = next(name for n in range(len(commands) + 1) if (name := stem + (f"-{n + 1}" * bool(n))) not in commands)
         entry = {"about": step.args["command"][:200], "run": step.args["command"]}
-        commands[name] = entry if tasks.has_own_workdir(rt.journal, task) else entry | {"dir": task.workdir}
+        commands[name] = entry | nodes.as_command(task.workdir, tasks.has_own_workdir(rt.journal, task))
         return f" It is now the named command {name}."
 
 

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from conway.agent import nodes
 from conway.agent.types import Effect, Outcome, Step, Task
 from conway.errors import Refused
 from conway.runtime import Runtime
@@ -26,6 +27,9 @@ class Call:
 
     @property
     def workdir(self) -> Path:
+        """For reading and writing files from this machine."""
+        if worker := nodes.worker_of(self.task.workdir):
+            raise Refused(f"This task's files are on the worker {worker}, where only bash can reach them")
         return Path(self.task.workdir)
 
     @property

@@ -106,8 +106,10 @@ def tainted(journal: Journal, workdir: Path) -> bool:
         [str(path) for path in (workdir, *workdir.parents)],
         str(workdir),
     )
-    if since is None:
-        return False
+    return since is not None and changed_since(workdir, since)
+
+
+def changed_since(workdir: Path, since: float) -> bool:
     since -= CLOCK_SLACK
     try:
         # Unlike the time of modification, a file's ctime cannot be set back.

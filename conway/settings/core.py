@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, field_validator
 
 from conway.settings.strict import Dollars, Duration, Strict
+from conway.settings.worker import NodeName
 
 
 def _host(text: str) -> str:
@@ -55,11 +56,11 @@ class Command(Strict):
     run: str
     about: str = ""
     check: str | None = None
-    dir: Folder | None = None
+    dir: Path | None = None  # a ~ in it is the home directory of its node
     args: dict[str, re.Pattern[str]] = Field(default_factory=dict)
     timeout: Duration = 1800
     trust_exit: bool = False
-    node: str | None = None
+    node: NodeName | None = None
 
     @field_validator("args")
     @classmethod

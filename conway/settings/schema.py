@@ -7,11 +7,12 @@ from pydantic import Field, field_validator
 from conway.settings.channels import Gmail, Slack, Telegram
 from conway.settings.core import Budget, Command, Http, Models, Sandbox, Secret
 from conway.settings.failover import Failover
-from conway.settings.memory import Memory
 from conway.settings.linear import Linear
+from conway.settings.memory import Memory
 from conway.settings.paid import Paid
 from conway.settings.strict import Duration, Strict
 from conway.settings.web import Flower, Web
+from conway.settings.worker import Worker
 
 
 class Settings(Strict):
@@ -35,6 +36,7 @@ class Settings(Strict):
     paid: Paid = Field(default_factory=Paid)
     failover: Failover = Field(default_factory=Failover)
     memory: Memory = Field(default_factory=Memory)
+    worker: Worker = Field(default_factory=Worker)
     commands: dict[str, Command] = Field(default_factory=dict)
     secrets: dict[str, Secret] = Field(default_factory=dict)
 

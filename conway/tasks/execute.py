@@ -9,10 +9,9 @@ from conway.agent.types import Next, Outcome
 from conway.errors import ConwayError, Refused, Transient
 from conway.journal import steps, tasks
 from conway.journal.ledger import OverBudget
-from conway.runtime import workdir
 from conway.runtime.tool import Call, Intent, parse
 from conway.tasks import registry
-from conway.tools import checks
+from conway.tools import checks, shell
 
 MAX_OUTPUT = 140_000
 
@@ -82,7 +81,7 @@ def _intend(call: Call, intent: Intent, fingerprint: str) -> None:
         if call.cancelled():
             raise Refused("Cancelled")
         if not call.by_owner and call.step.tool != "command":
-            workdir.expose(journal, call.workdir)
+            shell.expose(call)
         journal.run("UPDATE checks SET fresh = 0 WHERE task_id = ?", call.task.id)
         steps.save(
             journal, call.step, intent_at=time.time(), effect=intent.effect,

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from conway.agent import nodes
 from conway.agent.spec import Spec, parse_task_file
 from conway.agent.types import Task
 from conway.errors import ConwayError, Refused
@@ -15,13 +16,16 @@ from conway.settings.home import read_text
 def read_task_file(path: Path) -> tuple[str, Spec]:
     """A relative workdir starts from the file's folder."""
     goal, spec = parse_task_file(read_text(path), str(path))
-    if spec.workdir:
+    if spec.workdir and not nodes.is_worker(spec.node):
         spec = spec.model_copy(update={"workdir": str(path.absolute().parent / Path(spec.workdir).expanduser())})
     return goal, spec
 
 
 def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -> Task:
-    if spec.workdir:
+    if nodes.is_worker(spec.node):
+        if not rt.settings.broker_url:
+            raise ConwayError(f"The task is for the worker {spec.node}, but workers need the setting broker_url")
+    elif spec.workdir:
         folder = Path(spec.workdir).expanduser().resolve()
         # On the standby, a job whose folder is on the primary is taken in, and waits.
         if not folder.is_dir() and not (rt.standing_in and origin.source != "terminal"):

@@ -6,7 +6,7 @@ from conway.agent.spec import Shell
 from conway.agent.types import Outcome
 from conway.runtime.tool import Call, Intent, Tool
 from conway.settings.strict import Duration, Strict
-from conway.tools import sandbox, shell
+from conway.tools import shell
 
 MODEL_TIMEOUT = 120
 MAX_MODEL_TIMEOUT = 3600
@@ -20,12 +20,12 @@ class Args(Strict):
 
 
 def assess(call: Call, args: Args) -> Intent:
-    shown = f"In {call.workdir}:\n{args.command}"
+    shown = f"In {call.task.workdir}:\n{args.command}"
     if call.by_owner:
         return Intent("outside", shown)
     if args.host:
         return Intent("outside", shown, "it would run on the host, outside the sandbox")
-    if problem := sandbox.problem(call.rt.home):
+    if problem := shell.sandbox_problem(call):
         return Intent("outside", shown, problem)
     if call.task.spec.network:
         return Intent("outside", shown, "the task has read private data" if call.task.confidential else None)
@@ -34,11 +34,11 @@ def assess(call: Call, args: Args) -> Intent:
 
 def run(call: Call, args: Args) -> Outcome:
     if call.by_owner:
-        finished = shell.on_host(call, args.command, args.timeout or OWNER_TIMEOUT, call.workdir, by_owner=True)
+        finished = shell.on_host(call, args.command, args.timeout or OWNER_TIMEOUT, call.task.workdir, by_owner=True)
         return shell.outcome(finished, True)
     timeout = min(args.timeout or MODEL_TIMEOUT, MAX_MODEL_TIMEOUT)
-    if args.host or sandbox.problem(call.rt.home):
-        return shell.outcome(shell.on_host(call, args.command, timeout, call.workdir), True)
+    if args.host or (call.step.approved and shell.sandbox_problem(call)):
+        return shell.outcome(shell.on_host(call, args.command, timeout, call.task.workdir), True)
     return shell.outcome(shell.in_sandbox(call, args.command, timeout), call.task.spec.network)
 
 

@@ -9,9 +9,8 @@ from conway.agent.text import clip
 from conway.agent.types import Check
 from conway.errors import Refused
 from conway.journal import tasks
-from conway.runtime import workdir
 from conway.runtime.tool import Call
-from conway.tools import command, http, sandbox, shell
+from conway.tools import command, http, shell
 from conway.tools.process import Finished
 
 TIMEOUT = 600
@@ -86,14 +85,14 @@ def _place(call: Call, check: Check) -> str:
         return "http"
     if check.author == "model" or check.spec.sandbox:
         return "sandbox"
-    return "sandbox" if _may_move(call, check) and workdir.tainted(call.rt.journal, call.workdir) else "host"
+    return "sandbox" if _may_move(call, check) and shell.tainted(call) else "host"
 
 
 def _attempt(call: Call, check: Check, place: str) -> tuple[bool | None, str]:
     try:
         if place == "http":
             return _fetch(call, check)
-        finished = _shell(call, check, place)
+        finished = shell.answered(_shell(call, check, place))
     except Refused as error:
         return None, str(error)
     return finished.exit_code == 0, finished.output
@@ -104,14 +103,14 @@ def _shell(call: Call, check: Check, place: str) -> Finished:
     if check.author == "command":
         return command.start(call, command.Args(**check.command), text)
     if place == "host":
-        return shell.on_host(call, text, TIMEOUT, call.workdir, by_owner=True)
-    if problem := sandbox.problem(call.rt.home):
+        return shell.on_host(call, text, TIMEOUT, call.task.workdir, by_owner=True)
+    if problem := shell.sandbox_problem(call):
         raise Refused(f"It must run in the sandbox, and {problem}")
     if check.author == "model":
         if call.task.confidential and call.task.spec.network:
             raise Refused("The task has read private data, so the model's check may not use the network")
-        workdir.expose(call.rt.journal, call.workdir)
-    return shell.in_sandbox(call, text, TIMEOUT)
+        shell.expose(call)
+    return shell.in_sandbox(call, text, TIMEOUT, by_owner=check.author != "model")
 
 
 def _fetch(call: Call, check: Check) -> tuple[bool, str]:

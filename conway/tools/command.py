@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
+from conway.agent import nodes
 from conway.agent.types import Outcome, Task
 from conway.errors import Refused
 from conway.journal import tasks
@@ -40,14 +41,16 @@ def find(rt: Runtime, args: Args) -> Command:
 
 def remembered(rt: Runtime, task: Task, text: str) -> str | None:
     """The named command that is exactly this host command. Calling it grants nothing that the model lacks."""
-    folder = None if tasks.has_own_workdir(rt.journal, task) else Path(task.workdir)
+    where = nodes.as_command(task.workdir, tasks.has_own_workdir(rt.journal, task))
+    folder = nodes.of_command(Command.model_validate({"run": text, **where}))
     commands = rt.settings.commands.items()
-    return next((name for name, c in commands if (c.run, c.dir, c.args) == (text, folder, {})), None)
+    return next((name for name, c in commands if (c.run, nodes.of_command(c), c.args) == (text, folder, {})), None)
 
 
 def start(call: Call, args: Args, text: str) -> Finished:
     command = find(call.rt, args)
-    return shell.on_host(call, text, command.timeout, command.dir or Path.home(), args.args, by_owner=True)
+    place = nodes.of_command(command) or Path.home()
+    return shell.on_host(call, text, command.timeout, place, args.args, by_owner=True)
 
 
 def assess(call: Call, args: Args) -> Intent:

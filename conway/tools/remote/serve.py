@@ -1,0 +1,156 @@
+"""The worker's end: claim an order, run it, and report. It has no journal and calls no model."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from conway.errors import ConwayError, Refused
+from conway.runtime import workdir
+from conway.settings.load import Config
+from conway.tools import process, sandbox, shell
+from conway.tools.remote import line
+from conway.tools.remote.line import Line, Order, Result, Word
+
+log = logging.getLogger(__name__)
+GRANT_WITHIN = 10.0
+STAMP = ".exposed"
+
+
+@dataclass
+class Running:
+    stop: threading.Event = field(default_factory=threading.Event)
+    over: threading.Event = field(default_factory=threading.Event)
+
+
+class Server:
+    def __init__(self, config: Config, runner: str) -> None:
+        self.config = config
+        self.runner = runner  # the same after a restart, which can then end what was left running
+        self.taking = True
+        self.last_message = time.monotonic()
+        self.talks: set[str] = set()
+        self.running: dict[str, Running] = {}
+        self._lock = threading.Lock()
+
+    def serve(self, call: str) -> None:
+        token, self.last_message = uuid.uuid4().hex, time.monotonic()
+        self.talks.add(token)
+        try:
+            if self.taking:
+                self._talk(call, token)
+        finally:
+            self.talks.discard(token)
+
+    def _talk(self, call: str, token: str) -> None:
+        talk = Line(line.connect(self.config.settings.broker_url), f"{call}:{token}", call, GRANT_WITHIN)
+        asked = time.time()
+        talk.say(Word(token=token, says="claim"))
+        while not (word := talk.listen(token)):
+            if talk.is_silent():
+                return  # the message was stale or doubled
+        order = word.order
+        # The active node may have given up on an order that took so long to arrive.
+        if order is None or time.time() - asked > order.silence:
+            talk.say(Word(token=token, says="result", result=Result(output="It came too late", refused=True)))
+            return
+        talk.silence = order.silence
+        talk.say(Word(token=token, says="busy"))
+        mine = Running()
+        follower = threading.Thread(target=self._follow, args=(talk, token, mine), daemon=True)
+        follower.start()
+        try:
+            result = self._in_turn(order, mine, f"{self.runner}-{token}")
+        except (Refused, ConwayError) as error:
+            result = Result(output=str(error), refused=True)
+        except Exception as error:
+            log.exception("An order failed inside Conway")
+            result = Result(output=f"The worker hit an error ({type(error).__name__}: {error})")
+        talk.say(Word(token=token, says="result", result=result))
+        follower.join()
+
+    def _follow(self, talk: Line, token: str, mine: Running) -> None:
+        """Keep talking while the command runs, and end it once nobody waits for it."""
+        while not talk.is_silent():
+            word = talk.listen(token)
+            if word and word.says == "bye":
+                break
+            if word and word.says == "cancel":
+                mine.stop.set()
+        mine.stop.set()
+
+    def _in_turn(self, order: Order, mine: Running, marker: str) -> Result:
+        """A new order for a task means that its earlier one was given up, and no check may race with that."""
+        with self._lock:
+            earlier, self.running[order.task] = self.running.get(order.task), mine
+        try:
+            if earlier:
+                earlier.stop.set()
+                if not earlier.over.wait(order.silence):
+                    raise Refused("This task's earlier command has not ended")
+            return self._run(order, marker, mine.stop.is_set)
+        finally:
+            mine.over.set()
+            with self._lock:
+                if self.running.get(order.task) is mine:
+                    del self.running[order.task]
+
+    def _run(self, order: Order, marker: str, stopped: Callable[[], bool]) -> Result:
+        config, folder = self.config, self._folder(order.folder)
+        if order.kind == "tainted":
+            since = self._exposed_at(folder)
+            return Result(exit_code=0 if since is None or not workdir.changed_since(folder, since) else 1)
+        if not order.by_owner:
+            if reason := workdir.unfit(config.home, folder):
+                raise Refused(reason)
+            self._expose(folder)
+        log.info("Running a command %s in %s", "on the host" if order.kind == "host" else "in the sandbox", folder)
+        job = shell.Job(config, order.text, order.timeout, folder, marker, stopped)
+        if order.kind == "host":
+            finished = job.on_host(order.variables, order.by_owner)
+        elif problem := sandbox.problem(config.home):
+            raise Refused(problem)
+        else:
+            finished = job.in_sandbox(order.network)
+        return Result(output=finished.output, exit_code=finished.exit_code)
+
+    def _folder(self, name: str) -> Path:
+        if name.isalnum():
+            (folder := self.config.home.work / name).mkdir(parents=True, exist_ok=True)
+            return folder
+        folder = Path(name).expanduser()
+        if not folder.is_absolute() or not folder.is_dir():
+            raise Refused(f"{name} is not a folder that exists")
+        return folder.resolve()
+
+    def _stamps(self, folder: Path) -> Path:
+        """A tree that mirrors the disk says when each folder was first open to the model, as the journal would."""
+        return self.config.home.path / "exposed" / folder.relative_to("/")
+
+    def _expose(self, folder: Path) -> None:
+        self._stamps(folder).mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            (self._stamps(folder) / STAMP).touch(exist_ok=False)
+
+    def _exposed_at(self, folder: Path) -> float | None:
+        stamps = [*(self._stamps(above) / STAMP for above in folder.parents), *self._stamps(folder).rglob(STAMP)]
+        return min((stamp.stat().st_mtime for stamp in stamps if stamp.exists()), default=None)
+
+    def finish(self, grace: float) -> None:
+        """Give running commands time, then end them. Their results are still reported."""
+        self.taking = False
+        self._wait(lambda: not self.running, grace)
+        for running in list(self.running.values()):
+            running.stop.set()
+        self._wait(lambda: not self.talks, 3)
+        process.end(f"{self.runner}-")
+
+    @staticmethod
+    def _wait(done: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not done() and time.monotonic() < deadline:
+            time.sleep(0.02)
