@@ -6,37 +6,36 @@ import typer
 
 from conway.agent.text import dollars, one_line
 from conway.cli.output import COLOURS, Json, TaskId, emit, progress, runtime, say, table
-from conway.errors import ConwayError
 
 app = typer.Typer()
 
 
 @app.command("tasks")
 def list_tasks(
-    state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only tasks in this state.")] = None,
+    words: Annotated[str, typer.Argument(help="Only tasks with these words in their goal.", show_default=False)] = "",
+    state: Annotated[str, typer.Option("--state", metavar="STATE", help="Only tasks in this state.")] = "",
+    source: Annotated[str, typer.Option(metavar="NAME", help="Only tasks from this source, such as linear.")] = "",
+    job: Annotated[str, typer.Option(metavar="ID", help="Only this job's runs.")] = "",
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many.")] = 100,
     as_json: Json = False,
 ) -> None:
     """List tasks, newest first."""
-    from typing import get_args
+    from conway.journal import browse, views
 
-    from conway.agent.types import TaskState
-    from conway.journal import tasks, views
-
-    if state and state not in get_args(TaskState):
-        raise ConwayError(f"There is no state {state}. There are: {', '.join(get_args(TaskState))}")
     journal = runtime().journal
-    found = tasks.recent(journal, limit + 1, state)
-    found, more = found[:limit], found[limit:]
+    page = browse.find(journal, limit, words, state, source, job)
+    found = page.tasks
     if as_json:
         emit([views.task_json(journal, task) for task in found])
     elif found:
         rows = [(t.id, t.state, t.proof or t.needs or "", dollars(t.cost_usd), one_line(t.goal, 70)) for t in found]
         table(("ID", "STATE", "PROOF/NEEDS", "COST", "GOAL"), rows, [COLOURS.get(task.state) for task in found])
+    elif words or source or job:
+        progress("No task matches.")
     else:
         progress(f"No task is {state}." if state else 'No tasks yet. Try: conway run "…"')
-    if more:
-        progress(f"These are the newest {limit}; --limit shows more.")
+    if page.older:
+        progress("Older tasks are left out; a higher --limit shows more.")
 
 
 @app.command()
@@ -72,25 +71,16 @@ def cost(
     as_json: Json = False,
 ) -> None:
     """Show spending by day, job and model."""
-    from datetime import date, timedelta
-
-    from conway.journal import ledger
+    from conway.journal import views
 
     rt = runtime()
-    since = (date.fromisoformat(rt.today()) - timedelta(days - 1)).isoformat()
-    parts = {by: ledger.breakdown(rt.journal, by, since) for by in ("day", "job", "model")}
-    today, limit = ledger.spent_on(rt.journal, rt.today()), rt.settings.budget.day_usd
-    total = round(sum(row["usd"] for row in parts["day"]), 6)
+    spent = views.cost_json(rt.journal, rt.today(), days, rt.settings.budget.day_usd)
     if as_json:
-        return emit(
-            {"today_usd": today, "day_usd": limit, "total_usd": total} | {f"by_{by}": parts[by] for by in parts}
-        )
-    say(f"Today: {dollars(today)} of {dollars(limit)}. Last {days} days: {dollars(total)}.")
-    for by, rows in parts.items():
-        if rows:
+        return emit(spent)
+    today, limit, total = (dollars(spent[name]) for name in ("today_usd", "day_usd", "total_usd"))
+    say(f"Today: {today} of {limit}. Last {days} days: {total}.")
+    for by in ("day", "job", "model"):
+        if rows := [(row[by] or "(none)", row["calls"], dollars(row["usd"])) for row in spent[f"by_{by}"]]:
             say("")
-            table(
-                (by.upper(), "CALLS", "COST"),
-                [(r[by] or "(none)", r["calls"], dollars(r["usd"])) for r in rows],
-            )
+            table((by.upper(), "CALLS", "COST"), rows)
     return None

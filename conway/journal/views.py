@@ -1,11 +1,11 @@
-"""Tasks as JSON: what `--json` prints."""
+"""Tasks and spending as JSON: what `--json` prints."""
 
 from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from conway.agent.types import Step, Task
-from conway.journal import steps, tasks
+from conway.journal import ledger, marks, steps, tasks
 from conway.journal.db import Journal
 
 TASK_FIELDS = (
@@ -32,7 +32,19 @@ def task_json(journal: Journal, task: Task) -> dict[str, Any]:
         "steps": [_fields(step, STEP_FIELDS) for step in steps.of_task(journal, task.id)],
         "checks": checks,
         "subtasks": [member.id for member in tasks.family(journal, task) if member.parent_id == task.id],
+        "mark": marks.of_task(journal, task),
     }
+
+
+def last_days(today: str, count: int) -> list[date]:
+    return [date.fromisoformat(today) - timedelta(back) for back in reversed(range(count))]
+
+
+def cost_json(journal: Journal, today: str, days: int, day_usd: float) -> dict[str, Any]:
+    since = last_days(today, days)[0].isoformat()
+    parts = {f"by_{by}": ledger.breakdown(journal, by, since) for by in ("day", "job", "model")}
+    total = round(sum(row["usd"] for row in parts["by_day"]), 6)
+    return {"today_usd": ledger.spent_on(journal, today), "day_usd": day_usd, "total_usd": total} | parts
 
 
 def _fields(row: Task | Step, names: tuple[str, ...]) -> dict[str, Any]:

@@ -1,0 +1,95 @@
+"""The lists that the dashboard and the commands show. No query's cost grows with the journal."""
+
+from dataclasses import dataclass, fields
+from datetime import date, datetime, time, timedelta
+from typing import get_args
+from zoneinfo import ZoneInfo
+
+from conway.agent.text import one_line
+from conway.agent.types import ENDED, Step, Task, TaskState
+from conway.errors import ConwayError
+from conway.journal.db import Journal
+
+STATES: tuple[str, ...] = get_args(TaskState)
+MAX_SEARCH = 200  # characters
+MAX_MATCHES = 10_000  # looked at for one page, when a filter throws most of them out
+NEWEST = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Found:
+    tasks: list[Task]
+    older: int | None  # the `before` of the next page
+
+
+def find(
+    journal: Journal, limit: int, text: str = "", state: str = "", source: str = "", job: str = "", before: int = NEWEST
+) -> Found:
+    """Tasks, newest first. The goal must hold each word of `text`, the last of which may be cut short."""
+    if state and state not in STATES:
+        raise ConwayError(f"There is no state {one_line(state, 40)}. There are: {', '.join(STATES)}")
+    if len(text) > MAX_SEARCH:
+        raise ConwayError(f"A search has at most {MAX_SEARCH} characters")
+    filters = {name: value for name, value in (("source", source), ("job", job)) if value}
+    where = "".join(f" AND {name} = ?" for name in filters)
+    older = None
+    if words := text.replace("\0", " ").split():
+        query = " ".join('"' + word.replace('"', '""') + '"' for word in words) + "*" * (len(words[-1]) > 2)
+        sql = "SELECT rowid FROM goals WHERE goals MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
+        most = max(MAX_MATCHES * bool(state or filters), limit + 1)
+        matches = [row[0] for row in journal.rows(sql, query, before, most)]
+        older = matches[-1] if len(matches) == most else None
+        sql = f"SELECT tasks.id FROM json_each(?) CROSS JOIN tasks ON tasks.id = value WHERE ? IN ('', state){where}"
+        rows = journal.rows(f"{sql} LIMIT ?", matches, state, *filters.values(), limit + 1)
+    else:
+        # Each index is in order of age only within one state.
+        index = "tasks_by_job_and_state" if job else "tasks_by_source_and_state" if source else "tasks_by_state"
+        sql = f"SELECT id FROM tasks INDEXED BY {index} WHERE state = ? AND id < ?{where} ORDER BY id DESC LIMIT ?"
+        states = [state] if state else STATES
+        rows = [row for each in states for row in journal.rows(sql, each, before, *filters.values(), limit + 1)]
+    ids = sorted((row[0] for row in rows), reverse=True)
+    sql = "SELECT * FROM tasks WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id DESC"
+    return Found(journal.all(Task, sql, ids[:limit]), ids[limit - 1] if len(ids) > limit else older)
+
+
+def sources(journal: Journal) -> list[str]:
+    found = [""]
+    while following := journal.value("SELECT min(source) FROM tasks WHERE source > ?", found[-1]):
+        found.append(following)
+    return found[1:]
+
+
+# A cancelled task may still have a step whose outcome only the owner can find out.
+_ASKING = (
+    "SELECT id FROM tasks WHERE state IN ('waiting', 'review') "
+    "UNION SELECT task_id FROM steps INDEXED BY steps_unknown WHERE state = 'unknown'"
+)
+
+
+def asking(journal: Journal, limit: int) -> list[Task]:
+    """The tasks that need their owner, longest wait first."""
+    return journal.all(Task, f"SELECT * FROM tasks WHERE id IN ({_ASKING}) ORDER BY updated_at LIMIT ?", limit)
+
+
+def count_asking(journal: Journal) -> int:
+    return int(journal.value(f"SELECT count(*) FROM ({_ASKING})"))
+
+
+def earlier_steps(journal: Journal, task_id: int, up_to: int) -> list[Step]:
+    """A task's first steps without their outputs, which may be large."""
+    columns = ", ".join("'' AS output" if field.name == "output" else field.name for field in fields(Step))
+    return journal.all(Step, f"SELECT {columns} FROM steps WHERE task_id = ? AND n <= ? ORDER BY n", task_id, up_to)
+
+
+def outcomes_on(journal: Journal, day: date, zone: ZoneInfo) -> dict[str, int]:
+    start, end = (datetime.combine(day + timedelta(n), time(), zone).timestamp() for n in (0, 1))
+    return _outcomes(journal, start, end)
+
+
+def outcomes_ever(journal: Journal) -> dict[str, int]:
+    return _outcomes(journal, 0, 1)
+
+
+def _outcomes(journal: Journal, start: float, end: float) -> dict[str, int]:
+    sql = "SELECT state, sum(tasks) FROM outcomes WHERE since >= ? AND since < ? GROUP BY state"
+    return dict.fromkeys(ENDED, 0) | {row[0]: row[1] for row in journal.rows(sql, start, end)}

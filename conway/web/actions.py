@@ -1,0 +1,61 @@
+"""What the buttons do: each calls the function behind the command of the same name."""
+
+import hashlib
+from collections.abc import Callable
+
+from starlette.responses import Response
+
+from conway.agent.spec import make_spec
+from conway.errors import ConwayError
+from conway.journal import marks, tasks
+from conway.runtime import steer
+from conway.tasks.intake import submit
+from conway.web import pages
+from conway.web.render import stamp
+from conway.web.visit import Visit
+
+
+def add(visit: Visit) -> Response:
+    form = visit.form
+    options = {name: text for name in ("checks", "workdir", "priority") if (text := form.get(name, "").strip())}
+    try:
+        if not (folder := options.get("workdir", "/")).startswith(("/", "~/")) or "\0" in folder:
+            raise ConwayError("Give the folder's full path, starting with / or ~/")
+        # Each drawing of the form has a nonce, so only a double click, or the same form sent again, has this key.
+        origin = tasks.Origin("dashboard", hashlib.sha256(repr(form).encode()).hexdigest()[:32])
+        task = submit(visit.rt, form.get("text", ""), make_spec(options, "The task"), origin)
+    except ConwayError as error:
+        return pages.home(visit, str(error))
+    return visit.go(f"/tasks/{task.id}", f"Task {task.id} is queued.")
+
+
+def answer(visit: Visit) -> Response:
+    rt, form = visit.rt, visit.form
+    with rt.journal.write(durable=True):
+        task = tasks.get(rt.journal, visit.request.path_params["id"])
+        text, shown = form.get("text", ""), task.reason or task.result
+        choices: dict[str, Callable[[], str]] = {
+            "approve": lambda: steer.approve(rt, task.id, shown=shown),
+            "always": lambda: steer.approve(rt, task.id, always=True, shown=shown),
+            "deny": lambda: steer.deny(rt, task.id, text),
+            "reply": lambda: steer.reply(rt, task.id, text),
+            "happened": lambda: steer.resolve(rt, task.id, True),
+            "not-happened": lambda: steer.resolve(rt, task.id, False),
+            "retry": lambda: steer.retry(rt, task.id),
+            "cancel": lambda: steer.cancel(rt, task.id),
+            "right": lambda: marks.mark(rt.journal, task.id, True),
+            "wrong": lambda: marks.mark(rt.journal, task.id, False),
+            "unmark": lambda: marks.mark(rt.journal, task.id, None),
+        }
+        if (choice := form.get("do", "")) not in choices:
+            raise ConwayError("There is no such action.")
+        # The stamp covers the reason, so `shown` is what the page showed. Stopping is right at any moment.
+        if choice != "cancel" and form.get("seen") != stamp(task):
+            return visit.refuse(f"Task {task.id} has changed since that page was drawn, so nothing was done.", 409)
+        notice = choices[choice]()
+    back = form.get("back", "")
+    return visit.go(f"/tasks/{back}" if back.isascii() and back.isdigit() else "/", notice)
+
+
+def pause(visit: Visit) -> Response:
+    return visit.go("/health", steer.pause(visit.rt, visit.form.get("do") == "pause"))

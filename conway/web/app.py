@@ -1,0 +1,115 @@
+"""The routes, and the guard that every request passes."""
+
+import hmac
+import re
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from conway.cluster import ports
+from conway.errors import ConwayError
+from conway.runtime import Runtime
+from conway.web import actions, logins, monitor, pages
+from conway.web.visit import Visit
+
+View = Callable[[Visit], Response]
+MAX_FORM_BYTES = 1_500_000  # the longest goal, with each character percent-encoded
+LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # any port, for `ssh -L`
+STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def build(rt: Runtime) -> Starlette:
+    ports.password(rt.home, "metrics")  # so that Prometheus finds the file
+
+    def route(method: str, path: str, view: View, public: bool = False) -> Route:
+        async def endpoint(request: Request) -> Response:
+            body = b""
+            async for chunk in request.stream():
+                if len(body := body + chunk) > MAX_FORM_BYTES:
+                    return PlainTextResponse(f"A form has at most {MAX_FORM_BYTES:,} bytes", 413)
+            response = await run_in_threadpool(_serve, Visit(rt, request), body, view, public)
+            response.headers.update(HEADERS)
+            return response
+
+        return Route(path, endpoint, methods=[method])
+
+    return Starlette(
+        routes=[
+            route("GET", "/", pages.home),
+            route("GET", "/tasks", pages.task_list),
+            route("GET", "/tasks/{id:int}", pages.task),
+            route("GET", "/tasks/{id:int}/steps/{n:int}", pages.step),
+            route("GET", "/jobs", pages.jobs),
+            route("GET", "/trends", pages.trends),
+            route("GET", "/health", pages.health),
+            route("POST", "/tasks", actions.add),
+            route("POST", "/tasks/{id:int}", actions.answer),
+            route("POST", "/pause", actions.pause),
+            route("POST", "/logout", _logout),
+            route("GET", "/login", _login, public=True),
+            route("GET", "/static/{name}", _static, public=True),
+            route("GET", "/healthz", monitor.healthz, public=True),
+            route("GET", "/metrics", monitor.metrics, public=True),
+            route("GET", "/{rest:path}", _missing),
+        ]
+    )
+
+
+def _serve(visit: Visit, body: bytes, view: View, public: bool) -> Response:
+    rt, headers = visit.rt, visit.request.headers
+    try:
+        rt.refresh()
+        host, own = headers.get("host", "").lower(), rt.settings.web.base_url
+        if not LOCAL_HOST.fullmatch(host) and host != own.partition("://")[2]:
+            return PlainTextResponse("This is not the dashboard's host name. Behind a proxy, set web.url.", 421)
+        if not public and not visit.signed_in:
+            return visit.page("login.html", 401)
+        if visit.request.method == "POST":
+            fields = parse_qsl(body.decode(errors="replace"))
+            visit.form = {name: text.replace("\r\n", "\n") for name, text in fields}
+            from_here = headers.get("origin") in (None, f"http://{host}", own)
+            if not (from_here and hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode())):
+                return visit.refuse("That form did not come from this page. Load the page again.", 403)
+        return view(visit)
+    except ConwayError as error:
+        return visit.refuse(str(error), 400)
+
+
+def _login(visit: Visit) -> Response:
+    home, query = visit.rt.home, visit.request.query_params
+    response = RedirectResponse(f"/tasks/{task}" if (task := visit.number("task")) else "/", 303)
+    valid = logins.spend(home, "ticket", query.get("ticket", ""))
+    if visit.signed_in:  # the session stays, so that forms in open tabs go on working
+        return response
+    if not valid:
+        return visit.page("login.html", 401, stale="ticket" in query)
+    visit.set_cookie(response, "session", logins.issue(home, "session"), logins.LIFETIME["session"])
+    return response
+
+
+def _logout(visit: Visit) -> Response:
+    logins.spend(visit.rt.home, "session", visit.cookie("session"))
+    return RedirectResponse("/", 303)
+
+
+def _static(visit: Visit) -> Response:
+    if (name := visit.request.path_params["name"]) not in STATIC:
+        return _missing(visit)
+    return Response((Path(__file__).with_name("static") / name).read_bytes(), media_type=STATIC[name])
+
+
+def _missing(visit: Visit) -> Response:
+    return visit.refuse("There is no such page.", 404)

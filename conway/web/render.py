@@ -1,0 +1,62 @@
+"""Templates. Every value that enters one is masked, stripped of hidden characters and escaped."""
+
+import hashlib
+import time
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup
+
+from conway.agent import prompts, reports
+from conway.agent.text import clip, dollars, one_line, printable
+from conway.agent.types import ENDED, Task
+from conway.runtime import Runtime
+
+UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+
+
+def render(rt: Runtime, template: str, /, **values: Any) -> str:
+    return _environment().get_template(template).render(rt=rt, **values)
+
+
+def stamp(task: Task) -> str:
+    """Stands for what a page showed of a task, so that a stale page cannot answer a newer request."""
+    return hashlib.sha256(repr((task.id, task.updated_at, task.reason, task.result)).encode()).hexdigest()[:24]
+
+
+def span(seconds: float) -> str:
+    return next((f"{int(seconds / size)} {unit}" for size, unit in UNITS if seconds >= size), f"{seconds:.1f} s")
+
+
+def relative(moment: float) -> str:
+    ahead = moment - time.time()
+    if abs(ahead) < 60:
+        return "in a moment" if ahead > 1 else "just now"
+    return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+
+
+@pass_context
+def _local(context: Context, moment: float) -> datetime:
+    return datetime.fromtimestamp(moment, context["rt"].settings.zone)
+
+
+@pass_context
+def _as_text(context: Context, value: Any) -> Any:
+    return printable(context["rt"].mask(value)) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("conway.web"), autoescape=True, undefined=StrictUndefined, finalize=_as_text,
+        trim_blocks=True, lstrip_blocks=True, auto_reload=False,
+    )  # fmt: skip
+    environment.filters.update(
+        action=prompts.action, clip=clip, dollars=dollars, local=_local, one_line=one_line,
+        relative=relative, span=span, stamp=stamp,
+    )  # fmt: skip
+    environment.globals.update(ENDED=ENDED, PROOFS=reports.PROOFS)
+    return environment

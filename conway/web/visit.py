@@ -1,0 +1,68 @@
+"""One request, and the ways to answer it."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, unquote
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from conway.agent.text import one_line
+from conway.errors import ConwayError
+from conway.journal import browse
+from conway.runtime import Runtime
+from conway.web import logins
+from conway.web.render import render
+
+
+@dataclass
+class Visit:
+    rt: Runtime
+    request: Request
+    form: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def signed_in(self) -> bool:
+        return logins.is_valid(self.rt.home, "session", self.cookie("session"))
+
+    @property
+    def csrf(self) -> str:
+        return logins.csrf(self.cookie("session"))
+
+    def cookie(self, name: str) -> str:
+        return unquote(self.request.cookies.get(self._cookie_name(name), ""))
+
+    def set_cookie(self, response: Response, name: str, text: str, seconds: int) -> None:
+        own = self.rt.settings.web.base_url
+        secure = own == f"https://{self.request.headers.get('host')}"
+        # Lax, so that a link in a ticket or a chat arrives signed in.
+        response.set_cookie(self._cookie_name(name), quote(text), seconds, httponly=True, samesite="lax", secure=secure)
+
+    def number(self, name: str) -> int | None:
+        text = self.request.query_params.get(name, "")
+        if not re.fullmatch(r"[0-9]{0,18}", text):
+            raise ConwayError(f"`{name}` must be a task's number")
+        return int(text) if text else None
+
+    def page(self, template: str, code: int = 200, /, **values: Any) -> Response:
+        asking = browse.count_asking(self.rt.journal) if self.signed_in else 0
+        notice = self.cookie("notice") if self.signed_in and "x-live" not in self.request.headers else ""
+        response = HTMLResponse(render(self.rt, template, visit=self, asking=asking, notice=notice, **values), code)
+        if notice:
+            self.set_cookie(response, "notice", "", 0)
+        return response
+
+    def refuse(self, why: str, code: int) -> Response:
+        """It hands back whatever the owner typed."""
+        return self.page("refused.html", code, why=why, typed=self.form.get("text", ""))
+
+    def go(self, path: str, notice: str) -> Response:
+        response = RedirectResponse(path, 303)
+        self.set_cookie(response, "notice", one_line(notice, 300), 30)
+        return response
+
+    def _cookie_name(self, name: str) -> str:
+        """Browsers share cookies between ports, and two homes must not sign each other out."""
+        return f"conway-{self.rt.settings.web.port}-{name}"
