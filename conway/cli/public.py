@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from conway.cluster.child import attach
 from conway.journal import health
 from conway.runtime import Runtime, logs
+from conway.web import webhook
 
 log = logging.getLogger("conway.public")
 GRACE = 4  # within what the supervisor allows
@@ -18,6 +19,7 @@ GRACE = 4  # within what the supervisor allows
 
 def build(rt: Runtime) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.include_router(webhook.router(rt))
     if rt.settings.paid.selling:
         from conway.paid import routes  # needs the extra
 
@@ -40,7 +42,14 @@ def main() -> None:
     app = build(rt)
     gc.freeze()
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, server_header=False, ws="none", timeout_graceful_shutdown=GRACE
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        http="h11",
+        ws="none",
+        timeout_graceful_shutdown=GRACE,
     )
     uvicorn.Server(config).run([listener])
 

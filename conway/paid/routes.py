@@ -4,7 +4,6 @@ import asyncio
 import base64
 import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from weakref import WeakValueDictionary
@@ -20,11 +19,10 @@ from conway.paid import discovery, l402
 from conway.paid.announce import keep_announcing
 from conway.paid.shop import Proof, Shop, read_proof
 from conway.paid.terms import PATH
-from conway.paid.wire import Ask, Declined, body_limit, read_query
+from conway.paid.wire import Ask, Declined, body_limit, busy, read_query
 from conway.runtime import Runtime
 
-BACKLOG = 128  # payments that may wait for a slot, and unpaid requests for an offer
-MAX_WAIT = 30
+BACKLOG = 128  # payments in hand at once, and likewise requests for an offer
 READ_WITHIN = 10
 NO_STORE = {"Cache-Control": "no-store"}
 
@@ -46,8 +44,7 @@ class Counter:
         self.shop = shop
         # Threads of its own for each kind of wait, so that none holds up another, or the webhook.
         self._offers = ThreadPoolExecutor(4, "offer")
-        self._lookups = ThreadPoolExecutor(2, "lookup")
-        self._slots = ThreadPoolExecutor(shop.rt.settings.paid.concurrency, "sale")
+        self._sales = ThreadPoolExecutor(BACKLOG, "sale")
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._buying = self._asking = 0
 
@@ -75,29 +72,19 @@ class Counter:
         return JSONResponse(sale.answer, headers={"PAYMENT-RESPONSE": receipt, **NO_STORE})
 
     async def _buy(self, ask: Ask, proof: Proof) -> Sale:
-        run, arrived = asyncio.get_running_loop().run_in_executor, time.monotonic()
-
-        def serve(sale: Sale | None) -> Sale:
-            if time.monotonic() - arrived > MAX_WAIT:  # the buyer has probably left
-                raise _busy()
-            return self.shop.serve(ask, proof, sale)
-
         # Copies of one payment wait here, holding no thread, and then find the first one's answer.
         async with self._turns.setdefault(proof.claim, asyncio.Lock()):
-            sale = await run(self._lookups, self.shop.admit, ask, proof)
-            if sale and sale.answer:
-                return sale
             if self._buying >= BACKLOG:
-                raise _busy()
+                raise busy()
             self._buying += 1
             try:
-                return await run(self._slots, serve, sale)
+                return await asyncio.get_running_loop().run_in_executor(self._sales, self.shop.sell, ask, proof)
             finally:
                 self._buying -= 1
 
     async def _offer(self, ask: Ask, refusal: Declined) -> Response:
         if max(self._buying, self._asking) >= BACKLOG:
-            raise _busy()
+            raise busy()
         self._asking += 1
         try:
             run = asyncio.get_running_loop().run_in_executor
@@ -126,10 +113,6 @@ async def _read(request: Request, max_query_bytes: int) -> Ask:
     except (TimeoutError, ClientDisconnect):
         raise Declined(408, f"The request did not arrive within {READ_WITHIN} seconds") from None
     return Ask(read_query(body, max_query_bytes), body, request.headers.get("cf-connecting-ip", "")[:45] or None)
-
-
-def _busy() -> Declined:
-    return Declined(503, "Too busy. Send the same request again, with the same payment if it had one.", 5)
 
 
 def _refuse(refusal: Declined) -> Response:

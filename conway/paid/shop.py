@@ -15,8 +15,10 @@ from conway.paid.answer import Answerer
 from conway.paid.limits import Limiter
 from conway.paid.node import Node
 from conway.paid.terms import TIMEOUT, Terms, sats_in_usd, terms
-from conway.paid.wire import Ask, Declined, unbase64
+from conway.paid.wire import Ask, Declined, busy, unbase64
 from conway.runtime import Runtime
+
+MAX_WAIT = 30
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ class Shop:
         self._lock = threading.Lock()
         self._version: object = None
         self._stall: Stall | None = None
+        self._slots = threading.Semaphore(rt.settings.paid.concurrency)
         self._serving: set[str] = set()
+        self._facilitator_answers = False
 
     def stall(self) -> Stall:
         """The terms are checked again after an edit, and each day, since a model's price can change by date."""
@@ -120,7 +124,27 @@ class Shop:
         sales.offer(journal, invoice)
         return invoice
 
-    def admit(self, ask: Ask, proof: Proof) -> Sale | None:
+    def sell(self, ask: Ask, proof: Proof) -> Sale:
+        sale = self._admit(ask, proof)
+        if sale and sale.answer:
+            return sale
+        if not self._slots.acquire(timeout=MAX_WAIT):
+            raise busy()
+        self._serving.add(proof.claim)
+        try:
+            stall = self.stall()
+            if not (sale and sale.receipt):
+                assert isinstance(proof.shown, usdc.Transfer)
+                sale = self._collect(stall, ask, proof.shown, sale)
+            answer = self._answerer.answer(stall.terms, sale, ask.query)
+        finally:
+            self._serving.discard(proof.claim)
+            self._slots.release()
+        with suppress(Transient):
+            self.rt.gate()  # so that a standby repeats the answer and not the call. The buyer gets it either way.
+        return replace(sale, answer=answer)
+
+    def _admit(self, ask: Ask, proof: Proof) -> Sale | None:
         """The payment's sale, if it has one by now. Lightning money has moved already, so it is claimed at once."""
         sale = sales.find(self.rt.journal, proof.claim)
         if sale is None and not isinstance(proof.shown, usdc.Transfer):
@@ -143,21 +167,6 @@ class Shop:
         sales.redeem(rt.journal, invoice, payment, lnbtc.receipt(invoice), rt.today())
         self._offers.give_back(ask.client)
 
-    def serve(self, ask: Ask, proof: Proof, sale: Sale | None) -> Sale:
-        """Take the money if that is still to do, and only then call the model."""
-        stall = self.stall()
-        self._serving.add(proof.claim)
-        try:
-            if not (sale and sale.receipt):
-                assert isinstance(proof.shown, usdc.Transfer)
-                sale = self._collect(stall, ask, proof.shown, sale)
-            answer = self._answerer.answer(stall.terms, sale, ask.query)
-        finally:
-            self._serving.discard(proof.claim)
-        with suppress(Transient):
-            self.rt.gate()  # so that a standby repeats the answer and not the call. The buyer gets it either way.
-        return replace(sale, answer=answer)
-
     def _collect(self, stall: Stall, ask: Ask, transfer: usdc.Transfer, earlier: Sale | None) -> Sale:
         """A transfer is an outside effect: its intent is durable first. `earlier` is one whose outcome was lost."""
         journal, facilitator, sale = self.rt.journal, stall.facilitator, earlier
@@ -169,7 +178,9 @@ class Shop:
         self._checks.take(ask.client, stall.terms.paid.unpaid_per_minute + stall.terms.paid.concurrency)
         try:
             if sale is None:
-                facilitator.verify(transfer)
+                # A lost outcome gets the benefit of the doubt, so an outage must not let bad payments earn one.
+                if not self._facilitator_answers:
+                    facilitator.verify(transfer)
                 amount = stall.terms.micro_usd
                 payment = Payment(
                     transfer.claim, "usdc", ask.question, transfer.proof, transfer.payer, amount, amount / 1e6
@@ -182,9 +193,11 @@ class Shop:
                 sales.drop(journal, sale)
             raise
         except Transient as error:
+            self._facilitator_answers = False
             health.record(journal, "facilitator", str(error))
             raise Declined(503, "The payment is not confirmed. Send the same one again; it moves once.", 5) from None
         sales.settle(journal, sale, receipt, self.rt.today())
+        self._facilitator_answers = True
         health.record(journal, "facilitator", None)
         self._checks.give_back(ask.client)
         self._offers.give_back(ask.client)

@@ -44,7 +44,7 @@ class Transfer:
 
     @property
     def proof(self) -> str:
-        return digest(self.signature.lower().encode())
+        return digest(" ".join([self.signature, *self.authorization.values()]).lower().encode())
 
 
 def read(payment: PaymentPayload) -> Transfer:
@@ -90,8 +90,7 @@ class Facilitator:
     def settle(self, transfer: Transfer, again: bool) -> dict[str, Any]:
         """Move the money and return the receipt. After Transient, it may or may not have moved.
 
-        `again` says that an earlier try ended that way. The nonce was unused then, so if it is used now, that try
-        went through.
+        `again` says that an earlier try ended that way. If the nonce is used now, that try went through.
         """
         found = self._ask(self._client.settle, transfer)
         reason = _reason(found.error_reason)
@@ -120,7 +119,7 @@ class Facilitator:
 
 
 class _Http:
-    """As much of httpx as the package calls. With two requests a sale, httpx itself took a third of the CPU time."""
+    """As much of httpx as the package calls. httpx itself takes over twice the CPU time for a request."""
 
     def __init__(self, connections: int, token: str | None) -> None:
         timeout = urllib3.Timeout(connect=10, read=60)

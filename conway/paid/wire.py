@@ -20,6 +20,10 @@ class Declined(Exception):
         self.headers = {} if retry_after is None else {"Retry-After": str(max(1, math.ceil(retry_after)))}
 
 
+def busy() -> Declined:
+    return Declined(503, "Too busy. Send the same request again, with the same payment if it had one.", 5)
+
+
 class Body(Strict):
     query: str
 

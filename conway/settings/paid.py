@@ -36,7 +36,7 @@ class Paid(Strict):
     max_query_bytes: int = Field(1000, ge=1, le=100_000)
     max_tokens: int = Field(400, ge=16, le=20_000)
     day_usd: Dollars = 1.0
-    concurrency: int = Field(8, ge=1, le=200)
+    concurrency: int = Field(8, ge=1, le=64)
     unpaid_per_minute: int = Field(120, ge=1)
     registries: list[Url] = Field(default_factory=list)
     announce_every: Duration = 86_400
