@@ -1,0 +1,100 @@
+"""`search`, `pin` and `forget`."""
+
+from typing import Annotated
+
+import typer
+
+from conway.agent.text import one_line
+from conway.cli.output import COLOURS, Json, TaskId, emit, progress, runtime, say
+from conway.errors import ConwayError, Transient
+
+app = typer.Typer()
+
+PLACES = {
+    "file": "the journal's free space, as the file could not be rewritten",
+    "log": "the journal's write-ahead log, which another program is reading",
+    "postgres": "PostgreSQL, which is away (the goal's vector only)",
+}
+
+
+@app.command()
+def search(
+    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Plain words.", show_default=False)],
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=1000, help="How many.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Find tasks by their goals, results, steps and the pages they read."""
+    from conway.journal import health, views
+    from conway.memory import index, meaning
+    from conway.memory.search import search as find
+
+    if not (query := " ".join(text).strip()):
+        raise ConwayError("Give some words to search for")
+    rt = runtime()
+    while index.is_behind(rt.journal):
+        index.catch_up(rt.journal, 1000)
+    if meaning.is_behind(rt) or meaning.is_ready(rt):
+        if not meaning.is_ready(rt):
+            progress(f"Fetching the embedding model {rt.settings.memory.model}…")
+        try:
+            meaning.fetch(rt)
+            meaning.mirror(rt)
+        except Transient as error:
+            health.record(rt.journal, meaning.PART, str(error))
+    hits = find(rt, query, limit)
+    for part in health.parts(rt.journal):
+        if part.problem and meaning.wanted(rt) and part.part in (meaning.PART, "postgres"):
+            progress(f"{part.part}: {part.problem}", "yellow")
+    if as_json:
+        return emit([views.task_json(rt.journal, h.task) | {"excerpt": h.excerpt, "relevance": h.score} for h in hits])
+    for hit in hits:
+        say(f"{hit.task.id}  {hit.task.state}  {one_line(hit.task.goal, 90)}", COLOURS.get(hit.task.state))
+        if hit.excerpt:
+            say(f"    {hit.excerpt}")
+    return None if hits else progress("Nothing was found.")
+
+
+@app.command()
+def pin(
+    task_id: TaskId,
+    repair: Annotated[bool, typer.Option("--repair", help="Let the model step in when the routine breaks.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print a proven task as a routine file, which runs with no model."""
+    from conway.journal import tasks
+    from conway.memory.pin import render, routine
+
+    journal = runtime().journal
+    made = routine(journal, tasks.get(journal, task_id))
+    if repair:
+        made.options["repair"] = True
+    if as_json:
+        return emit(vars(made) | {"file": render(made)})
+    say(render(made))
+    for note in made.notes:
+        progress(note, "yellow")
+    return None
+
+
+@app.command()
+def forget(
+    task_ids: Annotated[list[int], typer.Argument(metavar="ID", help="One or more tasks.", show_default=False)],
+    as_json: Json = False,
+) -> None:
+    """Remove a task's content from the journal and every index, for good."""
+    from pathlib import Path
+
+    from conway.journal import tasks
+    from conway.memory import forget as forgetting
+
+    rt = runtime()
+    gone = forgetting.forget(rt, task_ids)
+    owed = forgetting.scrub(rt)
+    if as_json:
+        emit({"forgotten": [task.id for task in gone], "still_in": owed})
+    for task in gone:
+        progress(f"Task {task.id} is forgotten.")
+        if not task.parent_id and tasks.has_own_workdir(rt.journal, task) and any(Path(task.workdir).glob("*")):
+            progress(f"The files that it made are still in {task.workdir}")
+    for place in owed:
+        progress(f"A trace may be left in {PLACES[place]}. Conway keeps trying while it is up.", "yellow")

@@ -1,0 +1,1 @@
+"""What Conway learns from its journal: search, recall, pinned routines, and forgetting."""

@@ -1,0 +1,162 @@
+"""A proven task as a routine file."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from conway.agent import prompts
+from conway.agent.spec import RoutineStep
+from conway.agent.text import UNPRINTABLE, one_line, printable
+from conway.agent.types import FORGOTTEN, Check, Lane, Step, Task
+from conway.errors import ConwayError
+from conway.journal import outbox, steps, tasks
+from conway.journal.db import Journal
+from conway.memory import index, stale
+
+RUNS = 3
+OPTIONS = ("workdir", "priority", "model", "budget_usd", "network", "node", "repair")
+ANSWER = "Give the answer, from what the steps printed"
+
+
+@dataclass
+class Routine:
+    goal: str
+    options: dict[str, Any]
+    steps: list[Any] = field(default_factory=list)
+    then: list[str] = field(default_factory=list)  # what is left to the model
+    checks: list[Any] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # for the owner
+
+
+def routine(journal: Journal, task: Task) -> Routine:
+    if task.goal == FORGOTTEN:
+        raise ConwayError(f"Task {task.id} is forgotten")
+    if task.state != "done":
+        raise ConwayError(f"Task {task.id} is {task.state}. Only a task that is done can be pinned.")
+    family = tasks.family(journal, task)
+    story = sorted((step for member in family for step in steps.of_task(journal, member.id)), key=lambda s: s.id)
+    own = task.workdir if tasks.has_own_workdir(journal, task) else None
+    return distil(task, story, tasks.checks(journal, task.id), own)
+
+
+def distil(task: Task, story: Sequence[Step], checks: Sequence[Check], own_workdir: str | None = None) -> Routine:
+    """The steps up to the first that cannot be replayed. The model gets that one and the rest, which may need it."""
+    goal = "\n\n".join([task.goal, *(step.output for step in story if step.tool == "follow_up")])
+    options = {key: value for key, value in task.spec.model_dump(exclude_defaults=True).items() if key in OPTIONS}
+    made = Routine(goal, options)
+    for check in checks:
+        if check.author == "model" and (date := stale.dated(str(check.spec), goal)):
+            made.notes.append(f"The check `{check.spec}` holds {date}, so it is left out.")
+        elif check.author != "command":  # a named command brings its own
+            written = check.spec.model_dump(exclude_defaults=True)
+            made.checks.append(written | {"sandbox": True} if check.author == "model" else written)
+    if task.routine_at is not None:
+        made.steps = [_written(step) for step in task.spec.steps]
+        return made
+
+    given = "\n".join([goal, *(str(check.spec) for check in checks if check.author == "owner")])
+    seen = ""
+    for step in story:
+        if step.ok and step.tool and step.tool not in index.TALK:
+            _take(made, step, _unfit(step, given, seen, own_workdir) if step.author == "model" else None)
+        if step.tool not in ("plan", "message", "invalid", "follow_up"):
+            seen += "\n" + (step.output.partition("\n")[2] if step.tool == "http" else step.output)
+        if step.tool == "http" and step.args.get("save_to"):  # "Saved 12 bytes" is no data
+            seen = seen.rpartition("\n")[0]
+    if task.deliverable == "answer":
+        made.then.append(ANSWER)
+        made.notes.append("The model wrote the answer, so that is left to it. Without `then` you get the last output.")
+    if not made.steps and not made.then:
+        raise ConwayError(f"Task {task.id} has no step to pin")
+    if task.lane == Lane.INBOX or task.confidential:
+        made.notes.append("The goal or the steps may quote a ticket or a mail. Read them: in this file they are yours.")
+    return made
+
+
+def _unfit(step: Step, given: str, seen: str, own_workdir: str | None) -> str | None:
+    text = json.dumps(step.args, ensure_ascii=False)
+    if step.tool == "ask_model":
+        return "a question to a model"
+    if "[secret:" in text:
+        return "a masked secret"
+    if own_workdir and own_workdir in text:
+        return "the path of that run's own folder"
+    if step.tool != "http" and any(isinstance(v, dict) and _is_typed(v) for v in step.args.values()):
+        return "numbers or flags that a task file would turn into text"
+    return stale.reason(step, given, seen)
+
+
+def _is_typed(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_is_typed, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, str)
+
+
+def _take(made: Routine, step: Step, unfit: str | None) -> None:
+    if unfit:
+        made.notes.append(f"Step {step.n} ({step.tool}) carries {unfit}, so it is left to the model.")
+        made.then.append(f"{_outline(step)}, afresh from this run's data")
+    elif made.then:
+        made.then.append(prompts.action(step))
+    else:
+        args = {key: value for key, value in step.args.items() if value is not None}
+        if step.tool == "http" and isinstance(args.get("body"), dict | list):
+            args["body"] = json.dumps(args["body"])
+        made.steps.append(_written(RoutineStep(tool=step.tool or "", args=args, sandbox=step.author != "owner")))
+        if step.asked:
+            made.notes.append(f"Step {step.n} needed your approval, and will again unless you gave it --always.")
+
+
+def _outline(step: Step) -> str:
+    """What a step was for, without what it said."""
+    if step.tool == "bash" and (targets := stale.TARGET.findall(stale.HEREDOC.sub(r"\1\3", step.args["command"]))):
+        return f"Write {', '.join(dict.fromkeys(targets))}"
+    if step.tool == "bash":
+        return f"Run {step.args['command'].strip().partition(' ')[0][:40]}"
+    kept = [str(step.args[key]) for key in ("method", "action", "name", "channel") if step.args.get(key)]
+    return " ".join([f"Use {step.tool}", *kept, *str(step.args.get("url", "")).split("/")[2:3]])
+
+
+def _written(step: RoutineStep) -> dict[str, Any]:
+    short = step.tool == "bash" and set(step.args) == {"command"}
+    call = {"run": step.args["command"]} if short else {"tool": step.tool, "args": step.args}
+    return call | {"sandbox": True} if step.sandbox else call
+
+
+def render(made: Routine) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+        def represent_str(self, data: str) -> yaml.ScalarNode:
+            return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
+
+    Dumper.add_representer(str, Dumper.represent_str)
+    values = made.options | {name: value for name in ("steps", "then", "checks") if (value := getattr(made, name))}
+    plain = not UNPRINTABLE.search(json.dumps(values, ensure_ascii=False))
+    front = yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=plain, width=10**6)
+    notes = "".join(f"# {ascii(line)[1:-1]}\n" for line in (one_line(note, 300) for note in made.notes))
+    return f"---\n{notes}{front}---\n{printable(made.goal)}"
+
+
+def suggest(journal: Journal, task: Task) -> None:
+    """Tell the owner, once, when a job's last runs were all proven by steps that would need no model."""
+    sql = "SELECT * FROM tasks WHERE job = ? AND id <= ? AND parent_id IS NULL ORDER BY id DESC LIMIT ?"
+    runs = journal.all(Task, sql, task.job, task.id, RUNS)
+    if len(runs) < RUNS or any(run.spec.steps or run.proof in (None, "owner") or run.parent_id for run in runs):
+        return
+    try:
+        first, *others = [routine(journal, run) for run in runs]
+    except ConwayError:
+        return
+    if task.lane != Lane.HEARTBEAT and not first.then and all((r.steps, r.then) == (first.steps, []) for r in others):
+        text = (
+            f"The job {task.job} was proven by the same steps {RUNS} times running. To run it with no model call: "
+            f"conway pin {runs[0].id} > routine.md, and give the job that file."
+        )
+        key = hashlib.sha256(json.dumps([task.job, first.steps]).encode()).hexdigest()[:32]
+        outbox.post(journal, text, key=f"pin:{key}")

@@ -1,0 +1,102 @@
+"""Find tasks by their words and, where it is set up, by the meaning of their goals."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from conway.agent.text import one_line
+from conway.agent.types import Task
+from conway.journal import steps, tasks
+from conway.journal.db import Journal
+from conway.memory import index, meaning, words
+from conway.runtime import Runtime
+
+CANDIDATES = 60
+IN_STORY = 0.8  # what a word is worth outside the goal
+UNRELATED = 0.3  # goals whose vectors are no closer than this have nothing in common
+BY_WORDS = 0.5  # what holding every word adds to closeness of meaning
+
+
+@dataclass(frozen=True)
+class Match:
+    goal_id: int
+    task_id: int | None  # None: the goal matches, and so does each task that has it
+    covered: float  # the share of the text's words that it holds, rare ones counting more
+    alike: float  # how far the goal and the text are the same words, both ways
+    close: float  # the cosine of their vectors
+
+    @property
+    def score(self) -> float:
+        """A few shared words say little, and all of them a lot, hence the square."""
+        return max(self.close - UNRELATED, 0) + BY_WORDS * (0.8 * self.covered + 0.2 * self.alike) ** 2
+
+
+@dataclass(frozen=True)
+class Hit:
+    task: Task
+    excerpt: str  # plain text: where the words occur, or else the start of the result
+    score: float
+
+
+def search(rt: Runtime, text: str, limit: int = 20) -> list[Hit]:
+    """The best tasks first. Every matching goal comes once before any comes again."""
+    journal = rt.journal
+    index.catch_up(journal, 2000)
+    scores: dict[int, tuple[int, float]] = {}
+    runs: Counter[int] = Counter()
+    for match in matches(journal, text, meaning.nearest(rt, text), limit=max(limit, CANDIDATES)):
+        sql = "SELECT task_id FROM memories WHERE goal_id = ? ORDER BY task_id DESC LIMIT ?"
+        ids = [match.task_id] if match.task_id else [row[0] for row in journal.rows(sql, match.goal_id, limit)]
+        for task_id in ids:
+            if task_id not in scores:
+                scores[task_id] = (min(runs[match.goal_id], 1), match.score)
+                runs[match.goal_id] += 1
+        if len(runs) >= limit:
+            break
+    found = [tasks.get(journal, task_id) for task_id in sorted(scores, key=lambda key: scores[key][0])[:limit]]
+    return [Hit(task, excerpt(journal, task, text), round(scores[task.id][1], 4)) for task in found]
+
+
+def matches(
+    journal: Journal, text: str, close: dict[int, float], stories: bool = True, limit: int = CANDIDATES
+) -> list[Match]:
+    """Fuse the ranking by words with `close`, which has the cosines of the nearest goals."""
+    terms = words.terms(text)
+    in_goals = words.look_up(journal, "goal_words", terms)
+    in_stories = words.look_up(journal, "story_words", terms) if stories else [words.Postings(set(), 0)] * len(terms)
+    pairs = list(zip(in_goals, in_stories, strict=True))
+    weights = [story.weight if story.rows and not goal.rows else goal.weight for goal, story in pairs]
+    total = sum(weights) or 1
+    candidates = journal.rows(
+        "SELECT id, NULL, size FROM memory_goals WHERE id IN (SELECT value FROM json_each(?)) UNION ALL "
+        "SELECT id, task_id, size FROM memories JOIN memory_goals ON id = goal_id "
+        "WHERE task_id IN (SELECT value FROM json_each(?))",
+        [*words.best(in_goals, limit), *(goal_id for goal_id, cosine in close.items() if cosine > UNRELATED)],
+        words.best(in_stories, limit),
+    )
+    found = []
+    for goal_id, task_id, size in candidates:
+        shared = [weight for weight, (goal, _) in zip(weights, pairs, strict=True) if goal_id in goal.rows]
+        besides = sum(
+            weight
+            for weight, (goal, story) in zip(weights, pairs, strict=True)
+            if task_id in story.rows and goal_id not in goal.rows
+        )
+        if besides or task_id is None:
+            alike = math.sqrt(sum(shared) / total * min(len(shared) / max(size, 1), 1))
+            covered = (sum(shared) + IN_STORY * besides) / total
+            found.append(Match(goal_id, task_id, covered, alike, close.get(goal_id, 0)))
+    return sorted(found, key=lambda match: (match.score, match.task_id or 0, match.goal_id), reverse=True)
+
+
+def excerpt(journal: Journal, task: Task, text: str, length: int = 160) -> str:
+    """The passage around the first of the text's words that the task's title lacks."""
+    title = task.title.casefold()
+    if stems := [stem for term in words.terms(text) if (stem := term[: max(4, len(term) - 3)]) not in title]:
+        pattern = re.compile(rf"\b(?:{'|'.join(stems)})", re.I)
+        for passage in (task.goal, *index.passages(task, steps.of_task(journal, task.id))):
+            if found := pattern.search(passage):
+                start = max(found.start() - length // 4, 0)
+                return "…" * bool(start) + one_line(passage[start:], length)
+    return one_line(task.result or task.reason or "", length)

@@ -1,0 +1,10 @@
+"""Memory's background work, as sources. Each has its own thread, so a download holds up no indexing."""
+
+from conway.channels.shapes import Source
+from conway.memory import meaning, upkeep
+
+MEMORY = (
+    Source("memory", upkeep.words_due, upkeep.keep_words),
+    Source(meaning.PART, upkeep.meaning_due, upkeep.keep_meaning),
+    Source("forget", upkeep.scrub_due, upkeep.scrub),
+)
