@@ -1,13 +1,12 @@
-"""The Flower process: read-only, behind a login, and blind to all but names, ids and times."""
+"""Flower: read-only, behind a login, and blind to all but names, ids and times."""
 
-import gc
+import asyncio
 import logging
+import threading
 from typing import Any
 
 from conway.cluster import ports
-from conway.cluster.child import attach
-from conway.runtime import logs
-from conway.settings.load import load
+from conway.settings.load import Config
 
 OPTIONS = {
     "read_only": True,
@@ -24,35 +23,30 @@ def censored(event: dict[str, Any]) -> dict[str, Any]:
     return kept | ({"exception": str(event["exception"]).partition("(")[0]} if "exception" in event else {})
 
 
-def main() -> None:
-    config = load(attach())
-    logs.configure(config.secrets.mask)
-    # Flower warns of each request for a login, and of each question put to a worker that is still starting.
-    for name in ("tornado.access", "flower.inspector"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    listener = ports.listen(config.home, "flower", config.settings.flower.port)
-    listener.setblocking(False)
+def start(app: Any, config: Config) -> None:
+    """Serve it from a thread of beat's process. A process of its own would load Celery once more, for 38 MiB."""
+    threading.Thread(target=_serve, args=(app, config), daemon=True, name="flower").start()
 
-    from celery import Celery
+
+def _serve(app: Any, config: Config) -> None:
     from flower.app import Flower
     from flower.options import options
     from flower.urls import settings
     from tornado.httpserver import HTTPServer
 
-    from conway.tasks import broker
-
+    # Flower warns of each request for a login, and of each question put to a worker that is still starting.
+    for name in ("tornado.access", "flower.inspector"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     login = f"{ports.FLOWER_USER}:{ports.password(config.home, 'flower')}"
     for name, value in (OPTIONS | {"basic_auth": [login]}).items():
         setattr(options, name, value)
-    flower = Flower(capp=broker.configure(Celery("conway"), config), options=options, **settings)
+    asyncio.set_event_loop(asyncio.new_event_loop())
+    flower = Flower(capp=app, options=options, **settings)
     take = flower.events.on_event
     flower.events.on_event = lambda event: take(censored(event))
     # The lists of a worker's current tasks hold their real arguments, which for a remote tool is a command.
     flower.inspector.inspect_methods = ("stats", "active_queues", "registered")
+    listener = ports.listen(config.home, "flower", config.settings.flower.port)
+    listener.setblocking(False)
     HTTPServer(flower).add_socket(listener)
-    gc.freeze()
     flower.start()
-
-
-if __name__ == "__main__":
-    main()
