@@ -45,11 +45,14 @@ def _start(rt: Runtime, task: Task) -> None:
         steps.add(journal, task.id)
 
 
+def owner_waits(rt: Runtime) -> bool:
+    return bool(rt.journal.value(f"SELECT EXISTS (SELECT 1 {QUEUED} AND lane = 0 AND due_at <= ?)", time.time()))
+
+
 def go_on(rt: Runtime, task: Task) -> int | None:
     """Open a running task's next step, unless it should first let the owner's work by."""
     journal = rt.journal
-    sql = f"SELECT EXISTS (SELECT 1 {QUEUED} AND lane = 0 AND due_at <= ?)"
-    if task.lane != Lane.OWNER and journal.value(sql, time.time()):
+    if task.lane != Lane.OWNER and owner_waits(rt):
         tasks.move(journal, task, Next("queued"))
         return None
     return steps.add(journal, task.id, published_at=time.time())

@@ -1,0 +1,69 @@
+"""What a job remembers between runs, and which of its news the owner hears."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from conway.agent import quiet
+from conway.agent.types import Lane, Step, Task
+from conway.journal import steps
+from conway.journal.db import Journal
+
+KEPT_ALERTS = 20
+
+
+@dataclass(frozen=True)
+class Memory:
+    note: str = ""
+    alerts: list[str] = field(default_factory=list)
+    confidential: bool = False
+
+
+def memory(journal: Journal, job: str) -> Memory:
+    return journal.one(Memory, "SELECT * FROM job_memory WHERE job = ?", job) or Memory()
+
+
+def remember(journal: Journal, job: str, column: str, value: Any) -> None:
+    journal.run(
+        f"INSERT INTO job_memory (job, {column}) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET {column} = ?2", job, value
+    )
+
+
+def is_news(journal: Journal, task: Task, kind: str) -> bool:
+    """Whether to report this event of a job's task. An alert that is news now is not the next time."""
+    if kind in ("waiting", "review"):
+        return True
+    if task.parent_id or kind not in ("done", "failed"):
+        return False
+    story = steps.of_task(journal, task.id)
+    if not quiet.is_unattended(task, story):
+        return True
+    if kind == "failed":
+        return not journal.value(
+            "SELECT state = 'failed' AND result = ? FROM tasks WHERE job = ? AND id < ? AND parent_id IS NULL "
+            "ORDER BY id DESC LIMIT 1",
+            task.result, task.job, task.id,
+        )  # fmt: skip
+    result = (task.result or "").strip()
+    if task.routine_at is not None:  # a command's output is data, in which the word may be a mere quote
+        return result.rpartition("\n")[2].strip() not in ("", quiet.SENTINEL) and not _has_spoken(task, story)
+    if task.lane == Lane.HEARTBEAT and not _is_new_alert(journal, task.job or "", result):
+        return False
+    return not quiet.is_silence(result) and not _has_spoken(task, story)
+
+
+def _has_spoken(task: Task, story: list[Step]) -> bool:
+    """Whether the run has already said its piece by `notify`, so that a report would be a second message."""
+    sent = [step for step in story if step.tool == "notify" and step.ok]
+    to_owner = task.channel == "owner" and any(step.args.get("channel") in (None, "owner") for step in sent)
+    return to_owner or story[-1] in sent
+
+
+def _is_new_alert(journal: Journal, job: str, result: str) -> bool:
+    told = memory(journal, job).alerts
+    if quiet.is_silence(result):
+        if told:
+            remember(journal, job, "alerts", [])
+        return False
+    others = [alert for alert in told if quiet.gist(alert) != quiet.gist(result)]
+    remember(journal, job, "alerts", [*others, result][-KEPT_ALERTS:])
+    return len(others) == len(told)

@@ -1,0 +1,1 @@
+"""Jobs and the heartbeat: what is due when, and what each remembers."""

@@ -1,0 +1,127 @@
+"""`CRON.json`: what a job may say, and reading the file."""
+
+import json
+import os
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+
+from conway.agent.spec import MAX_GOAL, Shell
+from conway.agent.text import one_line
+from conway.errors import ConwayError
+from conway.schedule.times import Schedule
+from conway.settings.channels import slack_name
+from conway.settings.home import Home, read_text
+from conway.settings.strict import Dollars, Duration, Strict, explain
+
+HEARTBEAT = "heartbeat"  # stands where a job's id would, in costs and history
+MAX_JOBS = 10_000
+MAX_CHARACTERS = 5_000_000
+
+Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
+
+
+def _id(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,59}", text):  # it names a folder
+        raise ValueError("use up to 60 letters, digits, '-', '_' and '.', starting with a letter or digit")
+    if text.casefold() == HEARTBEAT:
+        raise ValueError("that name is kept for HEARTBEAT.md")
+    return text
+
+
+def _destination(text: str) -> str:
+    channel, _, address = (part.strip() for part in ("slack:" * text.startswith("#") + text).partition(":"))
+    channel = channel.lower()
+    if channel in ("owner", "terminal", "slack", "telegram") and not address:
+        return channel
+    if channel == "slack" or (channel == "telegram" and re.fullmatch(r"[0-9]{1,18}", address)):
+        return f"{channel}:{slack_name(address) if channel == 'slack' else address}"
+    raise ValueError("give owner, terminal, slack, slack:#channel, telegram or telegram:USER_ID")
+
+
+class Payload(Strict):
+    kind: Literal["agent_turn", "task_file"]
+    message: Annotated[str, Trimmed] = Field("", max_length=MAX_GOAL)
+    path: Annotated[str, Trimmed] = Field("", max_length=4000, pattern=r"^[^\x00]*$")
+    model: Annotated[str, Trimmed] | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> "Payload":
+        needed, other = ("message", "path") if self.kind == "agent_turn" else ("path", "message")
+        if not getattr(self, needed) or getattr(self, other):
+            raise ValueError(f"the kind '{self.kind}' takes `{needed}`, and no `{other}`")
+        return self
+
+    def file(self, home: Home) -> Path:
+        """A relative path starts from Conway's home."""
+        return home.path / os.path.expanduser(self.path)
+
+
+class Job(Strict):
+    id: Annotated[str, Trimmed, AfterValidator(_id)]
+    schedule: Schedule
+    payload: Payload
+    enabled: bool = True
+    deliver_to: Annotated[str, Trimmed, AfterValidator(_destination)] = "owner"
+    when: Shell | None = None
+    when_timeout: Duration = 60
+    node: Literal["any"] | None = None  # the `when` command may run on the standby too
+    max_late: Duration | None = None
+    day_usd: Dollars | None = None
+
+
+def path(home: Home) -> Path:
+    return home.path / "CRON.json"
+
+
+def read(home: Home) -> dict[str, Any]:
+    """The file as the owner wrote it, with its entries not yet checked."""
+    file = path(home)
+    text = read_text(file, MAX_CHARACTERS) if file.exists() else ""
+    try:
+        document = json.loads(text, object_pairs_hook=_no_repeats) if text.strip() else {"jobs": []}
+    except json.JSONDecodeError as error:
+        before = re.findall(r'"id"\s*:\s*"([^"\n]{1,60})"', text[: error.pos])
+        near = f", in or after job {before[-1]}" if before else ""
+        raise ConwayError(f"{file}: line {error.lineno}, column {error.colno}{near}: {_cause(error)}") from None
+    except ValueError as error:
+        raise ConwayError(f"{file}: {one_line(str(error), 200)}") from None
+    except RecursionError:
+        raise ConwayError(f"{file}: nested too deep") from None
+    if not isinstance(document, dict) or not isinstance(document.get("jobs"), list):
+        raise ConwayError(f'{file}: it must have the form {{"jobs": [...]}}')
+    if len(document["jobs"]) > MAX_JOBS:
+        raise ConwayError(f"{file}: more than the limit of {MAX_JOBS:,} jobs")
+    return document
+
+
+def name_of(entry: Any) -> str:
+    """An entry's id, even if the rest of it is wrong."""
+    return str(entry.get("id") or "").strip() if isinstance(entry, dict) else ""
+
+
+def make_job(entry: Any) -> Job:
+    try:
+        return Job.model_validate(entry)
+    except ValidationError as error:
+        raise ConwayError(explain(error, Job)) from None
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON would keep the last value of a repeated key, and lose the others in silence."""
+    if len(found := dict(pairs)) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"'{key}' is given twice" + (f" in job {name_of(found)}" if name_of(found) else ""))
+    return found
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    here = error.doc[error.pos : error.pos + 1]
+    if here in ("\u201c", "\u201d", "\u2018", "\u2019", "'"):
+        return 'JSON needs straight double quotes (")'
+    if here in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
+        return "JSON allows no comma before a closing bracket"
+    return "JSON allows no comments" if here in ("/", "#") else error.msg

@@ -1,0 +1,141 @@
+"""What becomes of each slot. A job has at most one open run, and a slot has at most one row."""
+
+from dataclasses import dataclass
+
+from conway.agent.text import one_line
+from conway.agent.types import ENDED, Task
+from conway.journal import jobs, outbox, tasks
+from conway.journal.db import Journal
+from conway.runtime import Runtime, steer
+from conway.schedule import book, times
+from conway.schedule.book import MAX_ERRORS, Entry
+from conway.schedule.file import HEARTBEAT, Job
+
+IS_OPEN = "outcome IN ('asking', 'started')"  # the same words as the index, or SQLite will not use it
+OPEN_RUNS = f"job_runs INDEXED BY job_runs_open WHERE {IS_OPEN}"
+PATIENCE = 12 * 3600  # how long a run that waits for the owner may hold up the next
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    job: str
+    slot: float
+    outcome: str
+    detail: str
+    missed: float | None
+    runner: str | None
+    task_id: int | None
+
+
+def get(journal: Journal, run_id: int) -> Run:
+    return journal.all(Run, "SELECT * FROM job_runs WHERE id = ?", run_id)[0]
+
+
+def recent(journal: Journal, job: str, limit: int) -> list[Run]:
+    return journal.all(Run, "SELECT * FROM job_runs WHERE job = ? ORDER BY id DESC LIMIT ?", job, limit)
+
+
+def under_way(journal: Journal, job: str) -> Run | None:
+    return journal.one(Run, f"SELECT * FROM {OPEN_RUNS} AND job = ?", job)
+
+
+def record(journal: Journal, job: str, slot: float, outcome: str, **columns: object) -> Run:
+    return get(journal, journal.insert("job_runs", job=job, slot=slot, outcome=outcome, **columns))
+
+
+def due(journal: Journal, now: float, limit: int) -> list[Entry]:
+    """A job whose last run is still open stays due, so the slots that it misses are coalesced like any others."""
+    return journal.all(
+        Entry,
+        "SELECT * FROM jobs WHERE removed_at IS NULL AND next_at <= ? "
+        f"AND NOT EXISTS (SELECT 1 FROM {OPEN_RUNS} AND job = jobs.id) ORDER BY next_at LIMIT ?",
+        now, limit,
+    )  # fmt: skip
+
+
+def take_slot(rt: Runtime, entry: Entry, now: float) -> Run | None:
+    """Move a due job past all its slots until now, and open the one run that stands for them, if any does."""
+    journal, job, first, zone = rt.journal, entry.definition, entry.next_at or now, rt.settings.zone
+    slot = times.latest(job.schedule, zone, first, now)
+    journal.run("UPDATE jobs SET next_at = ? WHERE id = ?", times.following(job.schedule, zone, now, first), job.id)
+    if journal.value("SELECT 1 FROM job_runs WHERE job = ? AND slot = ?", job.id, slot):
+        return None
+    missed = first if first < slot else None
+    if detail := too_late(job, slot, now):
+        record(journal, job.id, slot, "skipped", missed=missed, detail=detail)
+        return None
+    return record(journal, job.id, slot, "asking", missed=missed)
+
+
+def too_late(job: Job, slot: float, now: float) -> str | None:
+    if job.max_late is not None and now - slot > job.max_late:
+        return f"{now - slot:,.0f} s late, and max_late is {job.max_late:,.0f} s"
+    return None
+
+
+def close(rt: Runtime, run: Run, outcome: str, detail: str = "") -> None:
+    """`error` is a run that failed with no task to say so."""
+    journal = rt.journal
+    with journal.write():
+        if outcome == "gated":  # only the last of a series is kept, or a watcher would flood its history
+            for earlier in recent(journal, run.job, 2)[1:]:
+                journal.run("DELETE FROM job_runs WHERE id = ? AND outcome = 'gated'", earlier.id)
+        journal.update("job_runs", run.id, outcome=outcome, detail=one_line(detail, 500), runner=None)
+        if (entry := book.find(rt, run.job)) is None or entry.errors >= MAX_ERRORS:
+            return
+        errors = entry.errors + 1 if outcome in ("error", "failed") else entry.errors
+        # A closed gate ends a series of errors of the gate's own, but says nothing of the work behind it.
+        last_was_gate = outcome == "gated" and [r.outcome for r in recent(journal, run.job, 2)[1:]] == ["error"]
+        errors = 0 if outcome in ("done", "review") or last_was_gate else errors
+        journal.run("UPDATE jobs SET errors = ? WHERE id = ?", errors, run.job)
+        if errors == MAX_ERRORS:
+            journal.run("UPDATE jobs SET next_at = NULL WHERE id = ?", run.job)
+            outbox.post(
+                journal,
+                f"Job {run.job} is disabled after {MAX_ERRORS} errors in a row. The last: {one_line(detail, 500)}\n"
+                f"Next: put it right, then conway cron enable {run.job}",
+            )
+        elif outcome == "error" and errors == 1:
+            outbox.post(journal, f"Job {run.job} could not run: {one_line(detail, 500)}")
+
+
+def settle(rt: Runtime, now: float) -> None:
+    """Close the runs whose tasks are over. One in review has done its work, so it holds nothing up."""
+    journal = rt.journal
+    sql = (
+        f"SELECT * FROM {OPEN_RUNS} AND task_id IS NOT NULL "
+        "AND (SELECT state FROM tasks WHERE id = task_id) NOT IN ('queued', 'running')"
+    )
+    for run in journal.all(Run, sql):
+        task = tasks.get(journal, run.task_id or 0)
+        over = task.state in (*ENDED, "review")
+        if not over and not _is_forgotten(rt, run, task, now):
+            continue
+        with journal.write():
+            if get(journal, run.id).outcome != "started" or tasks.get(journal, task.id) != task:
+                continue
+            _keep_confidence(journal, run.job, task)
+            if over:
+                close(rt, run, task.state, task.result or "")
+            else:
+                steer.cancel(rt, task.id, reason := "Nobody answered it, and the next run was due")
+                close(rt, run, "failed", reason)
+
+
+def _is_forgotten(rt: Runtime, run: Run, task: Task, now: float) -> bool:
+    """An effect whose outcome is unknown is never passed over, since the next run might repeat it."""
+    asking = tasks.active(rt.journal, task)
+    if asking.state not in ("waiting", "review") or asking.needs == "resolve" or now - asking.updated_at < PATIENCE:
+        return False
+    return run.job == HEARTBEAT or bool(rt.journal.value("SELECT next_at <= ? FROM jobs WHERE id = ?", now, run.job))
+
+
+def _keep_confidence(journal: Journal, job: str, task: Task) -> None:
+    """Private data that a run may have left in its note or workdir is just as private in the next run."""
+    if journal.value(
+        "SELECT 1 FROM tasks JOIN steps ON task_id = tasks.id WHERE root_id = ? AND confidential "
+        "AND (effect = 'local' OR tool = 'bash')",
+        task.id,
+    ):
+        jobs.remember(journal, job, "confidential", True)

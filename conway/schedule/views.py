@@ -1,0 +1,36 @@
+"""Jobs as JSON, for `cron list` and the dashboard. Nothing here writes."""
+
+import time
+from typing import Any
+
+from conway.journal import tasks
+from conway.runtime import Runtime
+from conway.schedule import book, runs, times
+from conway.schedule.book import Entry
+
+AHEAD = 3
+HISTORY = 10
+
+
+def overview(rt: Runtime) -> list[dict[str, Any]]:
+    entries = rt.journal.all(Entry, "SELECT * FROM jobs WHERE removed_at IS NULL ORDER BY id")
+    problems = book.problems(rt)
+    return [job_json(rt, entry) | {"problem": problems.get(entry.definition.id)} for entry in entries]
+
+
+def job_json(rt: Runtime, entry: Entry) -> dict[str, Any]:
+    journal, job = rt.journal, entry.definition
+    zone = job.schedule.zone(rt.settings.zone)
+    state = "disabled" if not entry.is_on else "finished" if entry.next_at is None else "enabled"
+    if (run := runs.under_way(journal, job.id)) and entry.is_on:
+        held = run.task_id and tasks.active(journal, tasks.get(journal, run.task_id)).needs
+        state = "waiting" if held else "running"
+    history = [
+        {"slot": times.local(run.slot, zone), "outcome": run.outcome, "detail": run.detail, "task": run.task_id}
+        | {"missed_since": run.missed and times.local(run.missed, zone)}
+        for run in runs.recent(journal, job.id, HISTORY)
+    ]
+    return job.model_dump(mode="json", exclude_none=True) | {
+        "enabled": entry.is_on, "state": state, "errors": entry.errors, "timing": str(job.schedule), "zone": str(zone),
+        "next": book.coming(rt, entry, time.time(), AHEAD) if entry.is_on else [], "history": history,
+    }  # fmt: skip
