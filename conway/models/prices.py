@@ -1,7 +1,9 @@
 """What a call costs, and the most that it could."""
 
 import json
+import time
 from dataclasses import asdict
+from functools import lru_cache
 
 from conway.errors import ConwayError
 from conway.journal.ledger import Usage
@@ -17,6 +19,12 @@ SEARCH_RESULT_TOKENS = 20_000
 def cost(models: Models, model: str, usage: Usage) -> float:
     if price := models.prices.get(model):
         return (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
+    return _listed(model, usage, int(time.time() // 60))
+
+
+@lru_cache(maxsize=4096)
+def _listed(model: str, usage: Usage, minute: int) -> float:
+    """A look-up takes half a millisecond. It is kept only for the minute, as prices change by date and hour."""
     import genai_prices
 
     counts = genai_prices.Usage(**{name: count for name, count in asdict(usage).items() if count})
