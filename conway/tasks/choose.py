@@ -8,6 +8,7 @@ from conway.agent import prompts
 from conway.errors import Refused
 from conway.journal import steps, tasks
 from conway.journal.ledger import Account
+from conway.memory import recall
 from conway.models import call as models
 from conway.models.types import Offer, Reply, Request
 from conway.runtime.tool import Call, Tool, parse, schema
@@ -47,7 +48,7 @@ def _notes(call: Call) -> list[str]:
         notes.append(f"It is a sub-task of: {tasks.get(call.rt.journal, task.parent_id).title}")
     if task.spec.network:
         notes.append("The sandbox has the network.")
-    return notes
+    return notes + recall.notes(call.rt, task)
 
 
 def _action(call: Call, reply: Reply, tools: list[Tool[Any]]) -> dict[str, Any]:

@@ -10,9 +10,11 @@ from conway.channels.shapes import Channel, Source
 from conway.channels.slack import SLACK
 from conway.channels.terminal import TERMINAL
 from conway.errors import Refused
+from conway.memory.recall import RECALL
 from conway.models.tool import ASK_MODEL
 from conway.runtime import Runtime
 from conway.runtime.tool import Tool
+from conway.tasks.memory import MEMORY
 from conway.tasks.notify import NOTIFY
 from conway.tasks.rank import RANK
 from conway.tools.bash import BASH
@@ -27,6 +29,7 @@ TOOLS: list[Tool[Any]] = [
     ASK_MODEL,
     NOTIFY,
     LINEAR_TOOL,
+    RECALL,
     ASK_OWNER,
     REVISE,
     PAGE,
@@ -35,6 +38,7 @@ TOOLS: list[Tool[Any]] = [
 SOURCES: list[Source] = [
     TICKETS,
     RANK,
+    *MEMORY,
 ]
 
 # Unless the `channel` setting names one, the first that reaches the owner is the owner's channel.
