@@ -33,6 +33,9 @@ def run(rt: Runtime, step_id: int, ready: StepState, work: Callable[[Call], int 
     try:
         step = steps.claim(rt.journal, step_id, ready, rt.runner)
         if step is None:
+            # A message or an invalid reply has nothing to execute, and its chain must still reach the judge.
+            if ready == "chosen" and rt.journal.value("SELECT state = 'executed' FROM steps WHERE id = ?", step_id):
+                return None
             raise Stop
         logs.current_task.set(step.task_id)
         return _guarded(Call(rt, tasks.get(rt.journal, step.task_id), step), ready, work)
