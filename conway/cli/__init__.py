@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from conway.cli import answer, cluster, earnings, memory, read, run, secret, worker
+from conway.cli import answer, cluster, cron, earnings, memory, read, run, secret, web, worker
 from conway.cli.output import fail
 from conway.errors import ConwayError
 
@@ -17,8 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (run, read, memory, answer, cluster, earnings, worker):
+for group in (run, read, memory, answer, cluster, worker, web, earnings):
     app.add_typer(group.app)
+app.add_typer(cron.app, name="cron")
 app.add_typer(secret.app, name="secret")
 
 
