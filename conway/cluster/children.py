@@ -25,6 +25,8 @@ def children(config: Config) -> list[Child]:
     found = [worker, beat] if settings.broker_url else [redis(config.home), worker, beat]
     if settings.paid.selling or config.secrets.get("LINEAR_WEBHOOK_SECRET"):
         found.append(python(config.home, "public", "conway.cli.public"))
+    if settings.web.enabled:
+        found.append(python(config.home, "web", "conway.web.server"))
     return found
 
 

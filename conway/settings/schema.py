@@ -2,7 +2,7 @@
 
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from conway.settings.channels import Gmail, Slack, Telegram
 from conway.settings.core import Budget, Command, Http, Models, Sandbox, Secret
@@ -44,6 +44,13 @@ class Settings(Strict):
     @classmethod
     def _known_zone(cls, name: str | None) -> str | None:
         return name and find_zone(name).key
+
+    @model_validator(mode="after")
+    def _own_ports(self) -> "Settings":
+        """A tunnel to the public port must never reach the dashboard or Flower."""
+        if len({self.web.port, self.flower.port, self.paid.port}) < 3:
+            raise ValueError("web.port, flower.port and paid.port must all differ")
+        return self
 
     @property
     def zone(self) -> ZoneInfo:
