@@ -9,6 +9,8 @@ PROOFS = {
     "receipt": "each outside effect was acknowledged",
     "judge": "the judge accepted the answer",
     "steps": "every step succeeded",
+    "quiet": "none was needed, as there was nothing to report",
+    "alert": "none, as the heartbeat's alerts are not judged",
     "owner": "you accepted it",
 }
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from conway.agent.reports import describe
 from conway.agent.types import Task
+from conway.journal import jobs
 from conway.journal.db import Journal
 
 OWNER = "owner"
@@ -50,7 +51,11 @@ def post(
 
 def report(journal: Journal, task: Task, kind: str) -> None:
     """Tell the task's channel what happened. A task without one speaks up only when it is in trouble."""
-    if task.channel or kind in TROUBLE:
+    if task.job and not jobs.is_news(journal, task, kind):
+        return
+    if task.job and kind in TROUBLE:  # where a job's results go, others may read along and the owner may not
+        post(journal, describe(task, kind), kind=kind, task_id=task.id)
+    elif task.channel or kind in TROUBLE:
         text = describe(task, kind)
         post(journal, text, kind=kind, channel=task.channel or OWNER, address=task.address, task_id=task.id)
 

@@ -10,6 +10,7 @@ from conway.settings.failover import Failover
 from conway.settings.linear import Linear
 from conway.settings.memory import Memory
 from conway.settings.paid import Paid
+from conway.settings.schedule import Heartbeat
 from conway.settings.strict import Duration, Strict
 from conway.settings.web import Flower, Web
 from conway.settings.worker import Worker
@@ -27,6 +28,7 @@ class Settings(Strict):
     budget: Budget = Field(default_factory=Budget)
     http: Http = Field(default_factory=Http)
     sandbox: Sandbox = Field(default_factory=Sandbox)
+    heartbeat: Heartbeat = Field(default_factory=Heartbeat)
     linear: Linear = Field(default_factory=Linear)
     telegram: Telegram = Field(default_factory=Telegram)
     gmail: Gmail = Field(default_factory=Gmail)

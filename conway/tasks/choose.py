@@ -12,6 +12,7 @@ from conway.memory import recall
 from conway.models import call as models
 from conway.models.types import Offer, Reply, Request
 from conway.runtime.tool import Call, Tool, parse, schema
+from conway.schedule.tools import briefing
 from conway.tasks import registry
 from conway.tools import checks, command
 
@@ -48,7 +49,7 @@ def _notes(call: Call) -> list[str]:
         notes.append(f"It is a sub-task of: {tasks.get(call.rt.journal, task.parent_id).title}")
     if task.spec.network:
         notes.append("The sandbox has the network.")
-    return notes + recall.notes(call.rt, task)
+    return notes + briefing(call.rt, task) + recall.notes(call.rt, task)
 
 
 def _action(call: Call, reply: Reply, tools: list[Tool[Any]]) -> dict[str, Any]:

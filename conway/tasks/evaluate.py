@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from conway.agent import bounds, prompts, proof
+from conway.agent import bounds, prompts, proof, quiet
 from conway.agent.text import clip
 from conway.agent.types import Check, Next, Step, Verdict
 from conway.errors import Refused
@@ -91,6 +91,8 @@ def _grade(call: Call) -> int | None:
     known = tasks.checks(journal, task.id)
     due = known if step.tool == "message" else checks.quick_and_stale(known)
     known = checks.refresh(call, due)
+    if unjudged := quiet.conclude(task, story, known, effects):
+        return _close(call, unjudged)
     hoped = [replace(check, passed=True) if not check.fresh else check for check in known]
     would_prove = proof.proof(task.deliverable, hoped, effects, step.tool == "message")
     verdict, graded = _judge(call, story, known, would_prove)

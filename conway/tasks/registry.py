@@ -14,6 +14,9 @@ from conway.memory.recall import RECALL
 from conway.models.tool import ASK_MODEL
 from conway.runtime import Runtime
 from conway.runtime.tool import Tool
+from conway.schedule.tools import NOTE, SCHEDULE
+from conway.tasks.heartbeat import BEAT
+from conway.tasks.jobs import JOBS
 from conway.tasks.memory import MEMORY
 from conway.tasks.notify import NOTIFY
 from conway.tasks.rank import RANK
@@ -30,12 +33,16 @@ TOOLS: list[Tool[Any]] = [
     NOTIFY,
     LINEAR_TOOL,
     RECALL,
+    NOTE,
+    SCHEDULE,
     ASK_OWNER,
     REVISE,
     PAGE,
 ]
 
 SOURCES: list[Source] = [
+    JOBS,
+    BEAT,
     TICKETS,
     RANK,
     *MEMORY,
