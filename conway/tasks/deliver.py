@@ -54,7 +54,8 @@ def _give_up(rt: Runtime, message: Message, error: Refused) -> None:
     with rt.journal.write():
         outbox.close(rt.journal, message, str(error))
         if message.channel != outbox.OWNER:
-            outbox.post(rt.journal, f"This could not be delivered to {message.channel}: {error}\n\n{message.text}")
+            text = f"This could not be delivered to {message.channel}: {error}\n\n{message.text}"
+            outbox.post(rt.journal, text, task_id=message.task_id)
 
 
 def _keep(rt: Runtime, part: str, message: Message, error: Exception) -> None:
