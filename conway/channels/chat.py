@@ -1,6 +1,8 @@
 """What Slack and Telegram have in common: the HTTP call, and sending a long text in parts."""
 
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 PACE = 1.0  # seconds between the parts of a message: both services ask for about one a second in a chat
 MAX_REPLY = 25_000_000
+_turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)  # so that two long messages do not mix
 
 
 class Unanswered(Transient):
@@ -78,18 +81,20 @@ def split(text: str, limit: int, size: Callable[[str], int] = len) -> list[str]:
     return parts
 
 
-def send_parts(rt: Runtime, message: Message, parts: list[str], send: Callable[[str, bool], None]) -> None:
+def send_parts(rt: Runtime, message: Message, place: str, parts: list[str], send: Callable[[str, bool], None]) -> None:
     """Send what an earlier attempt left. `send` learns whether a part is the last."""
     parts = [part for part in parts if part.strip()]  # both services refuse a blank message
     done = message.progress.get("parts", 0)
-    for number, part in enumerate(parts[done:], done + 1):
-        if number > done + 1:
-            if rt.stopping.wait(PACE):
-                raise Transient("Conway is stopping")
-            rt.gate()
-        send(part, number == len(parts))
-        if message.id:  # an alarm is in no table
-            rt.journal.update("outbox", message.id, progress={"parts": number})
+    with _turns[place]:
+        for number, part in enumerate(parts[done:], done + 1):
+            if number > done + 1:
+                if rt.stopping.wait(PACE):
+                    raise Transient("Conway is stopping")
+                if message.id:  # an alarm is in no table, and passes the gate
+                    rt.gate()
+            send(part, number == len(parts))
+            if message.id and number < len(parts):
+                rt.journal.update("outbox", message.id, progress={"parts": number})
 
 
 def subject(rt: Runtime, message: Message) -> Task | None:

@@ -8,6 +8,7 @@ from pydantic import Field
 from conway.agent.types import Outcome, Step
 from conway.channels import chat, slack
 from conway.channels.shapes import Channel
+from conway.channels.telegram import bot
 from conway.channels.terminal import TERMINAL
 from conway.errors import Refused, Transient
 from conway.journal import outbox
@@ -125,7 +126,7 @@ def about(rt: Runtime) -> str:
 
 
 def is_set_up(rt: Runtime) -> bool:
-    return slack.is_set_up(rt) or bool(rt.secrets.get("TELEGRAM_BOT_TOKEN") and rt.settings.telegram.owners)
+    return slack.is_set_up(rt) or bot.is_set_up(rt)
 
 
 NOTIFY = Tool("notify", about, Args, run, assess, lambda rt, task: is_set_up(rt))

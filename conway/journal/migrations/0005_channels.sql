@@ -4,11 +4,19 @@ CREATE TABLE dedupe_keys (
     step_id INTEGER NOT NULL
 ) WITHOUT ROWID;
 
--- The bot's messages about tasks, so that a reply or a button finds its task.
+-- The messages, button presses and mails that have been dealt with, written together with what they led to.
+CREATE TABLE received (
+    source TEXT NOT NULL, -- telegram or gmail
+    key    TEXT NOT NULL,
+    PRIMARY KEY (source, key)
+) WITHOUT ROWID;
+
+-- The messages about each task in a bot chat, so that a reply finds its task and a result its request.
 CREATE TABLE telegram_messages (
-    chat       INTEGER NOT NULL,
+    chat       TEXT NOT NULL,    -- the bot's id and the owner's, since each chat counts its own messages
     message_id INTEGER NOT NULL,
-    task_id    INTEGER NOT NULL,
-    asked_at   REAL, -- the task's updated_at when it asked; its buttons work only while that stands
+    task_id    INTEGER NOT NULL, -- the top of the tree
+    from_owner INTEGER NOT NULL,
     PRIMARY KEY (chat, message_id)
 ) WITHOUT ROWID;
+CREATE INDEX telegram_requests ON telegram_messages (task_id, chat) WHERE from_owner;

@@ -1,0 +1,1 @@
+"""Telegram: a private bot chat, and Saved Messages."""
