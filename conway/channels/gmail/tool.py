@@ -1,0 +1,115 @@
+"""The `mail` tool."""
+
+import re
+from datetime import date
+from typing import Any, Literal
+
+from pydantic import Field
+
+from conway.agent.text import one_line
+from conway.agent.types import Outcome
+from conway.channels import inbox
+from conway.channels.gmail import draft, mailbox, parse
+from conway.channels.gmail.mailbox import Mailbox
+from conway.channels.gmail.search import search
+from conway.errors import Refused, Transient
+from conway.runtime.tool import Call, Intent, Tool
+from conway.settings.strict import Strict
+
+MAX_FOUND = 20
+PREVIEW = "[]<0.30000>"  # Gmail's headers alone often take 10,000 bytes
+
+
+class Args(Strict):
+    action: Literal["search", "read", "save", "draft"]
+    query: str = Field("", max_length=1000)
+    id: str | None = Field(None, max_length=500)
+    attachment: str | None = None
+    to: str | None = Field(None, max_length=2000)
+    subject: str | None = Field(None, max_length=900)
+    body: str | None = Field(None, max_length=100_000)
+
+
+def assess(call: Call, args: Args) -> Intent:
+    if args.action in ("read", "save") and not args.id:
+        raise Refused(f"{args.action} needs the id that search gave")
+    if args.action != "draft":
+        return Intent("local" if args.action == "save" else "read")
+    if not (args.body or "").strip():
+        raise Refused("A draft needs a body")
+    about = " ".join(filter(None, [args.id and f"in reply to {args.id}", args.to and f"to {args.to}", args.subject]))
+    return Intent("outside", f"Write a draft {about}:\n{args.body}")
+
+
+def run(call: Call, args: Args) -> Outcome:
+    # First, so that no crash can leave mail in the journal of a task that may still contact any host.
+    call.rt.journal.run("UPDATE tasks SET confidential = 1 WHERE root_id = ? AND NOT confidential", call.task.root_id)
+    appending = False
+    try:
+        with mailbox.connect(call.rt) as box:
+            if args.action == "search":
+                return Outcome(_search(call, box, args.query.strip()))
+            if args.action != "draft":
+                return Outcome(_read(call, box, args))
+            original = parse.head(box.whole(_locate(box, args.id))) if args.id else None
+            mail = draft.compose(call.rt.settings.gmail.address or "", args.body or "", args.to, args.subject, original)
+            if not (drafts := box.folder("\\Drafts")):
+                raise Refused("The mailbox shows no folder for drafts over IMAP")
+            appending = True
+            box.client.append(drafts, mail.as_bytes(), [b"\\Draft", b"\\Seen"])
+    except Transient as error:
+        if not appending:
+            raise
+        return Outcome(f"{error}. The draft may or may not be there.", ok=False, receipt="unknown")
+    return Outcome(
+        f"Saved in {drafts}, not sent.\nTo: {mail['To']}\nSubject: {mail['Subject']}", receipt="acknowledged"
+    )
+
+
+def _locate(box: Mailbox, mail_id: str | None) -> int:
+    found = re.fullmatch(r"(.+):([0-9]{1,10}):([1-9][0-9]{0,9})", (mail_id or "").strip())
+    if not found or not (folder := box.folder(found[1])):
+        raise Refused(f"{mail_id!r} is not an id that search gave")
+    if box.open(folder) != int(found[2]):
+        raise Refused("The mailbox was renumbered. Search again for the mail's new id.")
+    return int(found[3])
+
+
+def _search(call: Call, box: Mailbox, query: str) -> str:
+    folder, validity, uids = search(box, query, date.fromisoformat(call.rt.today()))
+    found = box.fetch(uids[-MAX_FOUND:], PREVIEW, "FLAGS")
+    lines = [
+        f"{len(uids)} found" + f"; these are the newest {MAX_FOUND}, so narrow the query" * (len(uids) > MAX_FOUND)
+    ]
+    lines += [_summary(mailbox.mail_id(folder, validity, uid), found[uid]) for uid in sorted(found, reverse=True)]
+    return "\n".join(lines)
+
+
+def _summary(mail_id: str, items: dict[bytes, Any]) -> str:
+    head = parse.head(items[b"BODY"])
+    try:
+        start = one_line(parse.read(items[b"BODY"]).text, 120)
+    except Refused as error:
+        start = str(error)
+    facts = [parse.header(head, name, 80) for name in ("Date", "From", "Subject")]
+    return " | ".join([f"id {mail_id}", *facts, *["unread"] * (b"\\Seen" not in items[b"FLAGS"]), start])
+
+
+def _read(call: Call, box: Mailbox, args: Args) -> str:
+    raw = box.whole(_locate(box, args.id))
+    content = parse.read(raw)
+    listing = ", ".join(f"{inbox.safe_name(file.name)} ({len(file.data):,} bytes)" for file in content.files)
+    if args.action == "read":
+        return parse.heading(parse.head(raw)) + f"\nAttachments: {listing}" * bool(listing) + f"\n\n{content.text}"
+    wanted = args.attachment and inbox.safe_name(args.attachment)
+    files = [file for file in content.files if not wanted or inbox.safe_name(file.name) == wanted]
+    if not files:
+        raise Refused(f"There is no such attachment. The mail has: {listing or 'none'}")
+    return f"Saved in the workdir: {', '.join(inbox.save(call.rt, call.workdir, files))}"
+
+
+ABOUT = (
+    "The owner's mailbox. search: query in Gmail's syntax. read: id. save: id, attachment (default all). "
+    "draft: body, and the id to reply to, or to and subject. It never sends."
+)
+MAIL = Tool("mail", ABOUT, Args, run, assess, lambda rt, task: mailbox.is_set_up(rt))
