@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from conway.cli import answer, cluster, cron, earnings, memory, read, run, secret, web, worker
+from conway.cli import answer, cluster, cron, earnings, memory, read, run, secret, telegram, web, worker
 from conway.cli.output import fail
 from conway.errors import ConwayError
 
@@ -21,6 +21,7 @@ for group in (run, read, memory, answer, cluster, worker, web, earnings):
     app.add_typer(group.app)
 app.add_typer(cron.app, name="cron")
 app.add_typer(secret.app, name="secret")
+app.add_typer(telegram.app, name="telegram")
 
 
 def main() -> None:
