@@ -3,11 +3,16 @@
 from typing import Any
 
 from conway.agent.types import Step, Task
+from conway.channels.gmail.source import LABEL
+from conway.channels.gmail.tool import MAIL
 from conway.channels.linear.poll import TICKETS
 from conway.channels.linear.report import LINEAR
 from conway.channels.linear.tool import LINEAR_TOOL
 from conway.channels.shapes import Channel, Source
 from conway.channels.slack import SLACK
+from conway.channels.telegram.listen import BOT_CHAT
+from conway.channels.telegram.saved import SAVED
+from conway.channels.telegram.send import TELEGRAM
 from conway.channels.terminal import TERMINAL
 from conway.errors import Refused
 from conway.memory.recall import RECALL
@@ -31,6 +36,7 @@ TOOLS: list[Tool[Any]] = [
     COMMAND,
     ASK_MODEL,
     NOTIFY,
+    MAIL,
     LINEAR_TOOL,
     RECALL,
     NOTE,
@@ -43,6 +49,9 @@ TOOLS: list[Tool[Any]] = [
 SOURCES: list[Source] = [
     JOBS,
     BEAT,
+    BOT_CHAT,
+    SAVED,
+    LABEL,
     TICKETS,
     RANK,
     *MEMORY,
@@ -50,6 +59,7 @@ SOURCES: list[Source] = [
 
 # Unless the `channel` setting names one, the first that reaches the owner is the owner's channel.
 CHANNELS: list[Channel] = [
+    TELEGRAM,
     SLACK,
     LINEAR,
     TERMINAL,
