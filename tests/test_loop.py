@@ -2,6 +2,12 @@
 
 import pytest
 
+from conway.agent.spec import Spec
+from conway.journal import tasks
+from conway.tasks import queue, stage
+from conway.tasks.choose import choose
+from conway.tasks.evaluate import evaluate
+from conway.tasks.execute import execute
 from tests.standins.model import ToolCall, bash, call, plan, verdict
 from tests.standins.server import Response
 
@@ -123,7 +129,7 @@ def test_thirty_steps_end_a_task_and_the_prompt_stays_small(conway, model):
     model.actor = lambda turn: bash(f"seq {turn.steps_so_far} 900") if turn.steps_so_far else plan()
     task = conway.run("Wander", code=1)
     assert len(task["steps"]) == 30 and "30 steps" in task["result"]
-    assert max(len(turn.text) for turn in model.turns) < 30_000
+    assert max(len(turn.text) for turn in model.turns) < 38_000
 
 
 def test_a_check_that_cannot_run_may_be_replaced_once(conway, model):
@@ -216,3 +222,14 @@ def test_the_model_repairs_a_routine_that_says_so(conway, model):
     model.script(bash("touch new"), "Repaired.")
     assert conway.run("-f", "task.md")["proof"] == "checks"
     assert "cannot stat 'old'" in model.turns[0].text
+
+
+def test_a_message_reaches_the_judge_in_its_own_chain(open_runtime, model):
+    """The sweep would rescue it, three seconds later, so only the stages themselves can show this."""
+    rt = open_runtime()
+    task = tasks.create(rt.journal, "Say hi", Spec(), tasks.Origin(), deliverable="answer")
+    model.script("Hi.")
+    queue.admit(rt)
+    for ready, work in (("new", choose), ("chosen", execute), ("executed", evaluate)):
+        stage.run(rt, 1, ready, work)
+    assert tasks.get(rt.journal, task.id).state == "done"

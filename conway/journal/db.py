@@ -8,7 +8,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
@@ -45,7 +45,9 @@ class Journal:
         self.before_write: Callable[[], None] = lambda: None
         self.after_durable: Callable[[], None] = lambda: None
         try:
-            self._db = sqlite3.connect(home.journal, timeout=30, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                home.journal, timeout=30, isolation_level=None, check_same_thread=False, cached_statements=512
+            )
             self._db.row_factory = sqlite3.Row
             self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA fullfsync = ON")
             self._migrate()
@@ -110,10 +112,13 @@ class Journal:
 
     def all(self, kind: type[T], sql: str, *values: Any) -> list[T]:
         """Rows as instances of a dataclass whose fields are named after the columns."""
-        readers = _readers(kind)  # type: ignore[arg-type]
+        rows = self.rows(sql, *values)
+        if not rows:
+            return []
+        readers = _readers(kind, tuple(rows[0].keys()))  # type: ignore[arg-type]
         return [
-            kind(*[row[name] if read is None or row[name] is None else read(row[name]) for name, read in readers])
-            for row in self.rows(sql, *values)
+            kind(*[row[at] if read is None or row[at] is None else read(row[at]) for at, read in readers])
+            for row in rows
         ]
 
     def one(self, kind: type[T], sql: str, *values: Any) -> T | None:
@@ -190,12 +195,15 @@ class _Json(str):
 
 
 @cache
-def _readers(kind: Any) -> list[tuple[str, Callable[[Any], Any] | None]]:
+def _readers(kind: Any, columns: tuple[str, ...]) -> list[tuple[int, Callable[[Any], Any] | None]]:
+    """For each field, its column's position and what turns the stored value into it."""
+
     def reader(annotation: Any) -> Callable[[Any], Any] | None:
         if get_origin(annotation) in (list, dict):
             return json.loads
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            return annotation.model_validate_json
+            # Each stage loads its task, and a long routine must not be parsed again each time.
+            return lru_cache(256)(annotation.model_validate_json)
         return bool if bool in (annotation, *get_args(annotation)) else None
 
-    return [(field.name, reader(field.type)) for field in dataclasses.fields(kind)]
+    return [(columns.index(field.name), reader(field.type)) for field in dataclasses.fields(kind)]

@@ -4,10 +4,9 @@ from pydantic import ConfigDict, Field
 
 from conway.agent import prompts
 from conway.agent.spec import CheckSpec, Deliverable, Shell
-from conway.agent.types import Outcome, Task
+from conway.agent.types import Outcome
 from conway.errors import Refused
 from conway.journal import steps
-from conway.runtime import Runtime
 from conway.runtime.tool import Call, Tool
 from conway.settings.strict import Strict
 from conway.tools import checks
@@ -69,17 +68,11 @@ def page(call: Call, args: Page) -> Outcome:
     return Outcome(f"Characters {args.offset} to {end} of {len(text)}:\n{text[args.offset : end]}")
 
 
-def has_long_output(rt: Runtime, task: Task) -> bool:
-    """Whether a prompt has clipped an output, or may soon fold one into a line."""
-    sql = "SELECT max(length(output)) > ? OR count(*) > ? FROM steps WHERE task_id = ?"
-    return bool(rt.journal.value(sql, prompts.PAGE, prompts.FULL_STEPS, task.id))
-
-
 class Question(Strict):
     question: str = Field(min_length=1)
 
 
 PLAN = Tool("plan", "Each check is a shell command, or a URL with text that it must contain.", Plan, plan)
 REVISE = Tool("plan", "Revise the plan.", Revision, revise)
-PAGE = Tool("page", "Read a step's output from a character offset.", Page, page, offered=has_long_output)
+PAGE = Tool("page", "Read a step's output from a character offset.", Page, page)
 ASK_OWNER = Tool("ask_owner", "Ask, and wait.", Question, lambda call, args: Outcome(args.question))

@@ -10,8 +10,8 @@ from conway.agent.text import clip, one_line
 from conway.agent.types import Check, Prompt, Step, Task
 
 PAGE = 6000  # characters of one output that a prompt shows
-FULL_CHARACTERS = 24_000
-FULL_STEPS = 12
+FULL_CHARACTERS = 32_000
+FULL_STEPS = 16
 KEPT_STEPS = 3
 OWNER_WORDS = ("reply", "follow_up")
 
