@@ -13,16 +13,25 @@ def up() -> None:
     """Run Conway in the foreground until Ctrl-C."""
     from conway.cluster.up import up
 
-    up(runtime())
+    rt = runtime()
+    if rt.settings.paid.selling:
+        from conway.paid.terms import terms
+
+        terms(rt)  # refuses a price that cannot cover its model
+    up(rt)
 
 
 @app.command()
 def down() -> None:
     """Stop Conway, letting running commands finish."""
+    from conway.cluster.failover import control
     from conway.cluster.up import down
     from conway.settings.home import Home
 
-    progress("Conway has stopped." if down(Home()) else "Conway is not up.")
+    pair = control.status(home := Home())
+    progress("Conway has stopped." if down(home) else "Conway is not up.")
+    if pair and pair["role"] == "primary" and pair["armed"]:
+        progress("The standby will take over. To stop all work instead, use `conway pause`.", "yellow")
 
 
 @app.command()
@@ -34,7 +43,16 @@ def status(as_json: Json = False) -> None:
     if as_json:
         return emit(found)
     state = "down" if not found["up"] else "up" if found["ready"] else "up, but its worker is not taking work"
+    pair = found["failover"]
+    if pair and found["up"] and not pair["active"]:
+        state = "up, but not active here"
     say(f"Conway is {state}{', and paused' * found['paused']}.", "green" if found["ready"] else "yellow")
+    if pair:
+        figures = {"epoch {}": pair["epoch"], "lease {} s": pair["lease_s"], "replication lag {} s": pair["lag_s"]}
+        say(", ".join([f"Role: {pair['role']}", *(form.format(n) for form, n in figures.items() if n is not None)]))
+        say(pair["summary"], None if pair["armed"] else "yellow")
+        if not pair["active"] and not found["ready"]:
+            return None  # this node's journal may be out of date
     if found["processes"]:
         say("Processes: " + ", ".join(f"{name} {pid}" for name, pid in found["processes"].items()))
     say("Open tasks: " + (", ".join(f"{n} {state}" for state, n in found["tasks"].items() if n) or "none"))

@@ -3,6 +3,7 @@
 import time
 
 from conway.agent.types import Task
+from conway.cluster.failover.state import role
 from conway.runtime import Runtime, locks
 
 
@@ -15,6 +16,8 @@ class Solo:
     def drive(self, task: Task) -> None:
         """Call often. Work that is under way here stays here if a cluster comes up meanwhile."""
         rt = self.rt
+        if role(rt.home):  # with a standby, only the active node's cluster runs a step
+            return
         cluster = locks.cluster_is_up(rt.home)
         if cluster and not self.started and task.runner != vars(rt).get("runner", ""):
             return

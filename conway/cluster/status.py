@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from conway.cluster.failover import control
 from conway.cluster.supervisor import processes
 from conway.journal import health, ledger
 from conway.runtime import Runtime, locks
@@ -23,4 +24,5 @@ def status(rt: Runtime) -> dict[str, Any]:
         "spent_today_usd": ledger.spent_on(journal, rt.today()),
         "day_usd": rt.settings.budget.day_usd,
         "health": {part.part: part.problem for part in health.parts(journal)},
+        "failover": control.status(rt.home),
     }

@@ -6,7 +6,9 @@ import signal
 import threading
 import time
 
+from conway.cluster import litestream
 from conway.cluster.children import children
+from conway.cluster.failover.state import role
 from conway.cluster.supervisor import Supervisor, end_leftovers
 from conway.errors import ConwayError
 from conway.runtime import Runtime, locks, logs
@@ -17,8 +19,59 @@ log = logging.getLogger(__name__)
 
 def up(rt: Runtime) -> None:
     """Run until SIGINT, SIGTERM or SIGHUP."""
-    logs.configure(rt.mask)
+    if role(rt.home) == "standby":
+        raise ConwayError("This is a standby. Start it with `conway standby run`.")
     supervisor = Supervisor(rt.home, children(rt.config))
+    if role(rt.home) or rt.settings.failover.backup_url:
+        litestream.program(rt.config)
+    stop = _occupy(rt)
+    log.info("Conway is up in %s. Ctrl-C stops it.", rt.home.path)
+    try:
+        while not stop.is_set():  # a standby may be set up or detached meanwhile
+            if role(rt.home):
+                from conway.cluster.failover.primary import PrimaryNode
+
+                PrimaryNode(rt, supervisor, stop).run()
+            else:
+                _alone(rt, supervisor, stop)
+    finally:
+        supervisor.stop()
+
+
+def stand_by(rt: Runtime) -> None:
+    from conway.cluster.failover.pairing import become_standby
+    from conway.cluster.failover.standby import StandbyNode
+
+    become_standby(rt)
+    StandbyNode(rt, _occupy(rt)).run()
+
+
+def _alone(rt: Runtime, supervisor: Supervisor, stop: threading.Event) -> None:
+    backup = None
+    if url := rt.settings.failover.backup_url:
+        from conway.cluster.backup import Backup
+
+        backup = Backup(rt, url)
+    else:
+        rt.journal.run("DELETE FROM health WHERE part = 'backup'")
+    try:
+        while not stop.is_set() and not role(rt.home):
+            supervisor.tend()
+            if backup:
+                backup.tend()
+            stop.wait(0.25)
+        if stop.is_set():
+            log.info("Stopping. Running commands have %g s to finish.", rt.settings.stop_after)
+            supervisor.stop()
+    finally:
+        if backup:
+            backup.stop()
+
+
+def _occupy(rt: Runtime) -> threading.Event:
+    """Become the home's one supervisor. The event is set when it should stop."""
+    logs.configure(rt.mask)
+    rt.journal.before_write = rt.journal.after_durable = lambda: None  # it is the one that decides who may write
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
@@ -26,14 +79,8 @@ def up(rt: Runtime) -> None:
         raise ConwayError(f"Conway is already up in {rt.home.path}")
     end_leftovers(rt.home)
     (rt.home.run / "tick").unlink(missing_ok=True)
-    try:
-        supervisor.tend()
-        log.info("Conway is up in %s. Ctrl-C stops it.", rt.home.path)
-        while not stop.wait(0.25):
-            supervisor.tend()
-        log.info("Stopping. Running commands have %g s to finish.", rt.settings.stop_after)
-    finally:
-        supervisor.stop()
+    (rt.home.run / "permit").unlink(missing_ok=True)
+    return stop
 
 
 def down(home: Home) -> bool:

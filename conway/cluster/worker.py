@@ -7,7 +7,9 @@ import select
 import signal
 import threading
 
+from conway.cluster import failover
 from conway.cluster.child import attach
+from conway.cluster.failover.state import permit
 from conway.journal import health
 from conway.journal.db import bell
 from conway.models.call import warm_up
@@ -36,6 +38,7 @@ def listen(rt: Runtime) -> None:
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     rt = Runtime(attach())
+    failover.attach(rt)
     logs.configure(rt.mask)
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -43,11 +46,15 @@ def main() -> None:
     health.record(rt.journal, "settings", None)
     warm_up(rt)
     recovery.sweep(rt)
-    consumer = worker.start(rt, without_heartbeat=True)
+    watched = rt.settings.flower.enabled
+    consumer = worker.start(rt, task_events=watched, without_heartbeat=not watched, heartbeat_interval=5)
     gc.freeze()
     threading.Thread(target=listen, args=(rt,), daemon=True, name="bell").start()
     while consumer.is_alive() and not stop.wait(1):
-        pass
+        if permit(rt.home).superseded:
+            rt.stopping.set()  # polling is now the other node's business; running commands finish
+        if rt.stopping.is_set() and not recovery.inside:
+            stop.set()
     worker.finish(rt, rt.settings.stop_after)
     os._exit(0 if stop.is_set() else 1)
 

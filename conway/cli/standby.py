@@ -1,0 +1,141 @@
+"""The commands for the backup and the standby."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conway.cli.output import Json, emit, progress, runtime, say
+
+app = typer.Typer()
+standby = typer.Typer(help="Set up and run a cold standby.", no_args_is_help=True)
+app.add_typer(standby, name="standby")
+
+
+@standby.command()
+def init(
+    target: Annotated[str, typer.Argument(metavar="USER@HOST[:PORT]", help="Your own SSH login on the standby.")],
+    identity: Annotated[Path | None, typer.Option("--identity", "-i", metavar="FILE", help="Your SSH key.")] = None,
+    ssh_config: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
+    program: Annotated[str, typer.Option(metavar="PATH", help="Conway on the standby.")] = "conway",
+) -> None:
+    """On the primary: pair it with a standby."""
+    from conway.cluster.failover import pairing
+
+    given = {"-i": identity, "-F": ssh_config}
+    options = [word for flag, path in given.items() if path for word in (flag, str(path.expanduser().absolute()))]
+    progress(pairing.init(runtime(), target, options, program))
+
+
+@standby.command()
+def run() -> None:
+    """On the standby: watch the primary, and take over if it falls silent."""
+    from conway.cluster.up import stand_by
+
+    stand_by(runtime())
+
+
+@standby.command()
+def sync() -> None:
+    """On the primary: copy your keys to the standby, over your own SSH login."""
+    from conway.cluster.failover import pairing
+
+    names = pairing.sync(runtime())
+    progress(f"The standby now has: {', '.join(names)}" if names else "There are no keys, here or on the standby.")
+
+
+@standby.command()
+def detach(force: Annotated[bool, typer.Option("--force", help="The standby is off for good.")] = False) -> None:
+    """On the primary: go on without a standby."""
+    from conway.cluster.failover import orders
+
+    progress(orders.detach(runtime(), force))
+
+
+@standby.command(hidden=True)
+def accept() -> None:
+    """What init runs on the standby."""
+    from conway.cluster.failover import pairing
+
+    emit(pairing.accept(runtime(), json.load(sys.stdin)))
+
+
+@standby.command(hidden=True)
+def receive() -> None:
+    """What sync runs on the standby."""
+    from conway.cluster.failover import pairing
+    from conway.settings.home import Home
+
+    emit(pairing.receive(Home(), json.load(sys.stdin)))
+
+
+@app.command()
+def promote(
+    force: Annotated[bool, typer.Option("--force", help="On a standby that is not armed: the primary is off.")] = False,
+) -> None:
+    """Move the work to the standby. It stays there until failback."""
+    from conway.cluster.failover import orders
+    from conway.settings.home import Home
+
+    orders.promote(Home(), force, progress)
+    progress("The standby is active.", "green")
+
+
+@app.command()
+def failback() -> None:
+    """Move the work back to the primary."""
+    from conway.cluster.failover import orders
+    from conway.settings.home import Home
+
+    orders.failback(Home(), progress)
+    progress("The primary is active.", "green")
+
+
+@app.command()
+def drill(
+    local: Annotated[bool, typer.Option("--local", help="Use two throwaway nodes on this machine.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Rehearse a takeover and a failback. Exits with 1 if anything was lost or repeated."""
+    from conway.cluster.failover import drill
+
+    rt = runtime()
+    found = drill.local(rt.settings.failover, progress) if local else drill.real(rt, progress)
+    if as_json:
+        emit(found)
+    else:
+        say(f"The standby was working after {found['promoted_s']} s. Failback took {found['failback_s']} s.")
+        if local:
+            say(f"{found['effects']} effects: {found['lost']} lost, {found['repeated']} repeated.")
+        else:
+            say("These could not run on the standby:" if found["obstacles"] else "Nothing was found lacking there.")
+            for line in found["obstacles"]:
+                say(f"- {line}")
+    raise typer.Exit(1 if found.get("lost") or found.get("repeated") else 0)
+
+
+@app.command()
+def restore(
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2027-03-01T14:30, or 2h for ago.")] = None,
+    source: Annotated[str | None, typer.Option("--from", metavar="URL", help="Default: backup_url.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Replace the journal with its backup. The old one is kept."""
+    from conway.cluster import backup
+    from conway.errors import ConwayError
+    from conway.settings.home import Home
+    from conway.settings.load import load
+
+    config = load(Home())  # and no more, since the journal may be unreadable
+    try:
+        done = backup.restore(config, source, at)
+    except ConwayError as error:
+        raise ConwayError(config.secrets.mask(str(error))) from None
+    if as_json:
+        return emit({"tasks": done.tasks, "waiting": done.waiting, "kept": done.kept and str(done.kept)})
+    progress(f"Tasks restored: {done.tasks}." + (f" The old journal is kept as {done.kept}." if done.kept else ""))
+    if done.waiting:
+        progress(f"Open tasks may have run since, so they wait for you: {done.waiting}. See `conway tasks`.", "yellow")
+    return None

@@ -1,0 +1,60 @@
+"""What a node does with a journal that has come from the other one."""
+
+import shutil
+import time
+from pathlib import Path
+
+from conway.cluster import replace
+from conway.cluster.failover import state, travel
+from conway.cluster.failover.state import Role
+from conway.journal import outbox
+from conway.runtime import Runtime, locks
+
+KEPT_JOURNALS = 3
+NEWS = {
+    "standby": "The standby has taken over. Host actions wait for the primary, unless they say node: any.",
+    "primary": "The primary is active again.",
+}
+
+
+def position(rt: Runtime) -> tuple[int, int]:
+    epoch, n = rt.journal.rows("SELECT epoch, n FROM pulse")[0]
+    return epoch, n
+
+
+def busy(rt: Runtime) -> bool:
+    """Whether a step is running on this node."""
+    runners = rt.journal.rows("SELECT DISTINCT runner FROM steps WHERE runner IS NOT NULL")
+    return any(locks.runner_lives(rt.home, name) for (name,) in runners)
+
+
+def install(rt: Runtime, incoming: Path) -> None:
+    replace.install(rt.home, incoming, "handover")
+    for old in sorted((rt.home.path / "kept").glob("handover-*"))[:-KEPT_JOURNALS]:
+        shutil.rmtree(old)
+
+
+def arrive(rt: Runtime, node: Role) -> bool:
+    """Call before leading. It does nothing unless the other node led last, and may be cut short at any point."""
+    journal, new = rt.journal, state.folder(rt.home) / "new"
+    last = journal.rows("SELECT node, last_task, at FROM takeovers ORDER BY id DESC LIMIT 1")
+    leader, inherited, since = last[0] if last else ("primary", 0, 0)
+    with journal.write(durable=True):
+        replace.note_home(journal)
+        if leader == node:
+            return False
+        kept = travel.unpack(rt, node, everything=node == "standby" or new.exists())
+        replace.free_workdirs(rt.home, inherited)
+        journal.run("DELETE FROM moved")  # those did nothing over there, and are back with their files
+        journal.run(
+            "INSERT INTO moved SELECT id FROM tasks t WHERE state IN ('queued', 'running', 'blocked', 'waiting', "
+            "'review') AND workdir LIKE '/%' AND EXISTS (SELECT 1 FROM steps WHERE task_id = t.id AND intent_at >= ?)",
+            since,
+        )
+        journal.run("UPDATE tasks SET due_at = 0 WHERE state = 'queued' AND reason LIKE 'Waiting for the %'")
+        journal.insert("takeovers", node=node, last_task=replace.last_task(journal), at=time.time())
+        files = f" Files that the standby changed have replaced this machine's, which are kept in {kept}."
+        outbox.post(journal, NEWS[node] + (files if kept else ""))
+    new.unlink(missing_ok=True)
+    rt.refresh()
+    return True

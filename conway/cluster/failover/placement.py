@@ -1,0 +1,87 @@
+"""Host actions belong to the machine that they were written for, and wait for it."""
+
+from pathlib import Path
+
+from conway.agent.spec import Spec
+from conway.agent.types import Step, Task
+from conway.cluster.failover.state import Role
+from conway.errors import Away
+from conway.journal import steps, tasks
+from conway.journal.db import Journal
+from conway.runtime import Runtime
+from conway.settings.schema import Settings
+
+MOVED = (
+    "This task moved to another machine. Files that earlier steps left in the workdir are not here. "
+    "Their outside effects stand, so do not repeat those. Revise the plan for what is left."
+)
+
+
+def belongs_to(named: str | None, author: Role) -> str | None:
+    """The one node of the pair on which a host action may run. None: either, or a worker that both reach."""
+    return author if named is None else named if named in ("primary", "standby") else None
+
+
+def needs_host(spec: Spec) -> str | None:
+    """Why the task as a whole is tied to a machine."""
+    if spec.workdir:
+        return "its workdir is"
+    if any(step.tool == "bash" and not step.sandbox for step in spec.steps):
+        return "its steps run"
+    return "its checks run" if any(check.run and not check.sandbox for check in spec.checks) else None
+
+
+def ties(settings: Settings, task: Task, step: Step, commands: list[str], author: Role) -> list[tuple[str, str | None]]:
+    """What this stage of the step would do on a host, each with its node. `commands` have checks in the task."""
+    found = []
+    # Recording an outcome touches no host, and the owner should hear at once of one that is unknown.
+    recording = step.state == "evaluating" and not task.spec.checks and task.routine_at is not None
+    if not recording and (why := needs_host(task.spec)):
+        found.append((why, belongs_to(task.spec.node, author)))
+    if step.state == "executing" and step.tool == "bash" and (step.author == "owner" or step.args.get("host")):
+        found.append(("its command runs", belongs_to(task.spec.node, author)))
+    called = [step.args.get("name")] if step.state == "executing" and step.tool == "command" else []
+    for name, command in settings.commands.items():
+        if name in called or name in commands:
+            found.append((f"the command {name} runs", belongs_to(command.node, "primary")))
+    return found
+
+
+def place(rt: Runtime, node: Role, task: Task, step: Step) -> None:
+    """Called as each stage begins."""
+    journal = rt.journal
+    root = tasks.get(journal, task.root_id)
+    commands = [check.command["name"] for check in tasks.checks(journal, task.id) if check.command]
+    found = ties(rt.settings, task, step, commands, author(journal, root))
+    if root.id != task.id and root.spec.workdir:
+        found.append(("its workdir is", belongs_to(root.spec.node, author(journal, root))))
+    for why, owner in found:
+        if owner not in (None, node):
+            raise Away(f"Waiting for the {owner}, because {why} there")
+    folder = Path(task.workdir)
+    if tasks.has_own_workdir(journal, task):
+        folder.mkdir(parents=True, exist_ok=True)
+    elif node == "standby" and folder.is_absolute() and not folder.is_dir():
+        raise Away(f"Waiting for the primary, because the standby has no folder {folder}")
+    if step.state != "evaluating" and journal.value("SELECT 1 FROM moved WHERE task_id = ?", task.id):
+        _replan(journal, task, step)
+
+
+def author(journal: Journal, root: Task) -> Role:
+    """Everything is written for the primary, except what is typed on the standby."""
+    leader = journal.value("SELECT node FROM takeovers WHERE last_task < ? ORDER BY id DESC LIMIT 1", root.id)
+    return "standby" if leader == "standby" and root.source == "terminal" else "primary"
+
+
+def _replan(journal: Journal, task: Task, step: Step) -> None:
+    """This step has done nothing yet, and may count on the lost files. The news takes its place."""
+    with journal.write():
+        journal.run("DELETE FROM moved WHERE task_id = ?", task.id)
+        if task.routine_at is not None:
+            return
+        steps.save(
+            journal, step, state="done", author="conway", tool="moved", args={}, thought="", output=MOVED, ok=True
+        )
+        steps.add(journal, task.id)
+        journal.announce()
+    raise steps.Superseded

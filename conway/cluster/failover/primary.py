@@ -1,0 +1,280 @@
+"""The primary's supervisor: it pulses, talks to the standby, and runs the cluster for as long as it may lead."""
+
+import logging
+import shutil
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from conway.cluster import litestream, replace
+from conway.cluster.children import children
+from conway.cluster.failover import control, handover, link, machine, state
+from conway.cluster.failover.gate import LAPSED, Pulse
+from conway.cluster.failover.machine import NEVER, Hello, Primary, Reply
+from conway.cluster.failover.standby import TROUBLE, summary
+from conway.cluster.failover.state import Permit, clock
+from conway.cluster.failover.travel import Packer
+from conway.cluster.supervisor import Supervisor
+from conway.errors import ConwayError, Transient
+from conway.journal import health
+from conway.journal.db import migrations
+from conway.runtime import Runtime
+
+log = logging.getLogger(__name__)
+KEPT = 2  # the fields of `Primary` that outlive a restart
+ALARM = (
+    "The primary has lost touch with its standby, and has paused. If the standby lives, it takes over and says so. "
+    "If it is gone for good, run `conway standby detach --force` on the primary, or send /detach."
+)
+RISK = "The standby cannot be reached. If it is alive it may be active, and then both would do the same work."
+INSIST_WITHIN = 120
+
+
+class PrimaryNode:
+    def __init__(self, rt: Runtime, cluster: Supervisor, stop: threading.Event) -> None:
+        self.rt, self.home, self.cluster, self.stop = rt, rt.home, cluster, stop
+        self.terms = rt.settings.failover  # the standby goes by them too, so they hold until a restart
+        self.p = Primary(*state.saved(self.home, "primary"))
+        self._lock = threading.RLock()
+        self._over = threading.Event()
+        self._run, self._format = uuid.uuid4().hex, len(migrations())
+        self._pulse, self._packer, self._line = Pulse(self.home), Packer(rt, "primary"), link.Line(self.home)
+        self._replicator = Supervisor(self.home, [])
+        self._epoch, self._replicating_since = 0, NEVER
+        self._reply: Reply | None = None
+        self._news: dict[str, Any] = {}
+        self._started = self._fine_at = clock()
+        self._heard_at = self._unfit_until = self._warned_at = self._idle_at = NEVER
+        self._unheard, self._problem, self._alarmed = "", "", False
+        self._working = any(child.process for child in cluster.children)
+
+    def run(self) -> None:
+        """Until Conway stops, or the standby is detached."""
+        self._publish()
+        with control.serving(self.home, self._answer):
+            for chore in (self._talk, self._beat, self._raise_alarm):
+                threading.Thread(target=self._repeat, args=(chore,), daemon=True, name=chore.__name__).start()
+            try:
+                while not self.stop.wait(0.25) and not self._over.is_set():
+                    try:
+                        self._follow() if self.p.following else self._lead()
+                    except TROUBLE as error:
+                        self._complain(str(error))
+                        self._unfit_until = clock() + 2 * self.terms.seal
+            finally:
+                if not self._over.is_set():
+                    self.cluster.stop()
+                    with suppress(Transient, *TROUBLE):  # so that the standby has the last outcomes
+                        self._beat(self.terms.lease / 3)
+                self._over.set()
+                self._replicate(0)
+                self._line.close()
+                (self.home.run / "permit").unlink(missing_ok=True)
+
+    def _repeat(self, chore: Callable[[], None]) -> None:
+        while not self._over.is_set():
+            started = clock()
+            try:
+                chore()
+            except Transient as error:
+                log.debug("%s", error)
+            except Exception as error:
+                self._complain(str(error))
+            # A new epoch takes a few rounds to arm, and effects wait for the first.
+            hurry = self.p.epoch and not (self.p.gating and self._reply and self._reply.armed)
+            pause = min(0.25, self.terms.pulse) if hurry else self.terms.pulse - (clock() - started)
+            self._over.wait(max(pause, 0.05))
+
+    def _complain(self, problem: str) -> None:
+        if problem != self._problem and not self._over.is_set():
+            log.error("%s", problem)
+        self._problem = problem
+
+    def _change(self, rule: Callable[[Primary], Primary]) -> None:
+        with self._lock:
+            old, new = self.p, rule(self.p)
+            if new != old and not self._over.is_set():
+                if old[:KEPT] != new[:KEPT]:
+                    state.save(self.home, "primary", list(new[:KEPT]))
+                self.p = new
+                self._publish()
+
+    def _publish(self) -> None:
+        p = self.p
+        why = "The work is moving to the standby" if p.ask == "promote" else ""
+        if p.following:
+            permit = Permit("closed", "The standby is active, not this primary", superseded=True)
+        else:
+            permit = Permit("open" if p.promised else "gated", why, p.epoch, self.terms.lease, p.until)
+        state.publish(self.home, permit)
+
+    def _talk(self) -> None:
+        rt, terms = self.rt, self.terms
+        position, p = handover.position(rt), self.p
+        # Before the work moves, running steps end and the standby gets their outcomes.
+        ask = "" if p.ask == "promote" and not p.until - terms.lease > self._idle_at > NEVER else p.ask
+        fit = clock() > self._unfit_until and not (p.following and (self._working or rt.disk_problem()))
+        hello = Hello(self._run, position, p.gating, ask, fit, terms.seal, terms.failback_after)
+        try:
+            news = self._line.ask([hello, self._format, self.home.journal.stat().st_size], max(terms.lease / 3, 4))
+        except Transient as error:
+            if not self._unheard and not self._over.is_set():
+                log.warning("The standby cannot be reached: %s", error)
+            self._unheard = str(error)
+            return
+        reply, last = Reply(*news["reply"]), self._reply
+        self._change(lambda p: machine.told(p, reply))
+        if self._unheard or last is None or (last.phase, last.armed) != (reply.phase, reply.armed):
+            log.info("%s", summary(reply.phase, reply.armed, reply.unable))
+        self._reply, self._news, self._heard_at, self._unheard = reply, news, clock(), ""
+        if reply.lead and ask == "detach":
+            self._detach()
+        elif reply.lead and self._working:
+            self._note_health(reply)
+
+    def _note_health(self, reply: Reply) -> None:
+        problem = f"It is not armed: {reply.unable}. The primary goes on alone." if reply.unable else None
+        if problem or reply.armed:
+            health.record(self.rt.journal, "standby", problem, tell=True)
+
+    def _beat(self, timeout: float | None = None) -> None:
+        before = self.p
+        if not before.epoch or before.epoch != self._epoch:
+            return
+        self._packer.pack()
+        # A stalled Litestream is replaced, which ends the wait. A long upload is not cut short.
+        started = self._pulse.send(before.epoch, timeout or litestream.RESTORE_TIMEOUT)
+        self._change(lambda p: machine.acknowledged(p, before, started, self.terms.lease))
+        self._problem = ""
+        if clock() >= before.until:  # messages that met the closed gate need not sit out their backoff
+            sql = "UPDATE outbox SET due_at = 0 WHERE closed_at IS NULL AND error = ?"
+            self.rt.journal.run(sql, LAPSED)
+            self.rt.journal.announce()
+
+    def _raise_alarm(self) -> None:
+        p, now = self.p, clock()
+        if p.following or p.promised or now < p.until or now - self._heard_at < self.terms.lease:
+            self._fine_at, self._alarmed = now, False
+        elif not self._alarmed and now - self._fine_at > self.terms.seal - self.terms.lease and self._unheard:
+            from conway.tasks.deliver import alarm
+
+            self._fine_at = now + 30  # when to try again, should this machine be offline
+            alarm(self.rt, ALARM)
+            self._alarmed = True
+
+    def _lead(self) -> None:
+        p, now, reply = self.p, clock(), self._reply
+        if not self._working:
+            if reply is None and not self._unheard:
+                return  # the standby may be about to say that it is active
+            handover.arrive(self.rt, "primary")
+            self.cluster.children, self._packer = children(self.rt.config), Packer(self.rt, "primary")
+            (self.home.run / "tick").unlink(missing_ok=True)
+            self._working = True
+        patience = self.terms.lease / 3
+        quiet = reply and not self._unheard and reply.quiet > patience
+        if p.epoch != self._epoch or (p.epoch and quiet and self._heard_at - self._replicating_since > patience):
+            self._replicate(p.epoch)
+        self._replicator.tend()
+        self.cluster.tend()
+        if p.ask != "promote" or handover.busy(self.rt):
+            self._idle_at = NEVER
+        elif self._idle_at == NEVER:
+            self._idle_at = now
+
+    def _follow(self) -> None:
+        self._replicate(0)
+        if self._working:
+            if not handover.busy(self.rt):  # running commands finish: the standby will not repeat them
+                self.cluster.stop()
+                self._working = False
+            return
+        if not (self._reply and self._reply.phase == "offering" and clock() > self._unfit_until):
+            return
+        if handover.position(self.rt)[0] < self._news["epoch"]:
+            replace.discard(incoming := self.home.run / "incoming.db")
+            link.fetch(self.home, incoming, self.stop)
+            handover.install(self.rt, incoming)
+
+    def _replicate(self, epoch: int) -> None:
+        """Start Litestream afresh for this epoch, or with 0 stop it."""
+        old, self._epoch = self._epoch, 0
+        self._replicator.stop()
+        if epoch != old:
+            litestream.forget(self.home)
+        found = [litestream.child(self.rt.config, link.replica(self.home, epoch))] if epoch else []
+        for child in found:
+            child.grace = 0
+        self._replicator = Supervisor(self.home, found)
+        self._replicator.tend()
+        self._epoch, self._replicating_since = epoch, clock()
+
+    def _detach(self) -> None:
+        with self._lock:
+            self._over.set()
+            detach(self.rt)
+
+    def _answer(self, what: str, argument: Any) -> Any:
+        p, reply = self.p, None if self._unheard else self._reply
+        if what == "status":
+            return self._status(p, reply)
+        if what == "detach":
+            return self._leave(p, reply, argument)
+        if reply is None:
+            raise ConwayError(f"The standby cannot be reached. If it lives, run `conway {what}` there.")
+        if what == "promote":
+            if not p.following and not (reply.armed and p.gating):
+                raise ConwayError(summary(reply.phase, False, reply.unable))
+            self._change(lambda p: p if p.following else p._replace(ask="promote"))
+            return f"The standby takes over about {self.terms.seal:g} s after the running steps end."
+        if not p.following:
+            self._change(lambda p: p._replace(ask=""))
+            return "The primary is active."
+        self._change(lambda p: p._replace(ask="failback"))
+        return "The work comes back to the primary once the standby's running steps end."
+
+    def _leave(self, p: Primary, reply: Reply | None, force: Any) -> str:
+        if reply and p.following and reply.phase not in ("idle", "watching"):
+            raise ConwayError("The standby is active. Bring the work back first, with `conway failback`.")
+        if reply and not p.following:
+            self._change(lambda p: p._replace(ask="detach"))
+            if not self._over.wait(self.terms.lease):
+                self._change(lambda p: p._replace(ask=""))
+                raise ConwayError("The standby did not agree in time. Look at `conway status`, and try again.")
+        elif force is True or (force == "again" and 2 < clock() - self._warned_at < INSIST_WITHIN):
+            self._detach()
+        else:
+            self._warned_at = clock()
+            how = "send this command again within two minutes" if force else "add --force"
+            risk = "This machine's journal is behind the standby's." if p.following else RISK
+            raise ConwayError(f"{risk} If the standby is off for good, {how}.")
+        with self._lock:
+            return "The standby is detached. The primary goes on alone."
+
+    def _status(self, p: Primary, reply: Reply | None) -> dict[str, Any]:
+        now = clock()
+        active = not p.following and (p.promised or now < p.until)
+        said = summary(reply.phase, reply.armed, reply.unable) if reply else "The standby cannot be reached."
+        if reply is None and self._unheard:
+            said = f"The standby cannot be reached: {self._unheard.rstrip('.')}."
+        if p.following and reply and reply.phase in ("idle", "watching") and not reply.armed:
+            said = "This journal is behind the standby's copy. Run `conway promote --force` on the standby."
+        elif not active and not p.following:
+            said = f"The primary has no lease, so nothing new starts. {said}"
+        leased = p.until > NEVER
+        return {
+            "active": active, "phase": reply.phase if reply else "unreachable",
+            "epoch": p.epoch or self._news.get("epoch"), "armed": reply.armed if reply else None,
+            "lease_s": round(max(p.until - now, 0), 1) if leased else None,
+            "lag_s": round(now - p.until + self.terms.lease, 1) if leased else None,
+            "summary": f"{said} {self._problem}".strip(), "drilled": self._news.get("drilled"),
+        }  # fmt: skip
+
+
+def detach(rt: Runtime) -> None:
+    (state.folder(rt.home) / "primary.json").unlink()
+    shutil.rmtree(state.folder(rt.home), ignore_errors=True)
+    rt.journal.run("DELETE FROM health WHERE part = 'standby'")
+    rt.journal.run("UPDATE outbox SET due_at = 0 WHERE closed_at IS NULL")
