@@ -21,6 +21,7 @@ class Solo:
         cluster = locks.cluster_is_up(rt.home)
         if cluster and not self.started and task.runner != vars(rt).get("runner", ""):
             return
+        from conway.memory import upkeep
         from conway.tasks import app, broker, recovery, worker
 
         if time.monotonic() - self._swept > 0.5:
@@ -33,6 +34,7 @@ class Solo:
                 task.id,
             )
         if not self.started:
+            upkeep.keep_words(rt, 20)  # with no cluster, nothing else has indexed the runs before this one
             worker.start(rt, broker.IN_PROCESS, without_heartbeat=True)
             self.started = True
         app.pump(alone=True)
