@@ -41,8 +41,6 @@ def take(rt: Runtime, issue: Issue, workspace: Workspace) -> None:
     journal = rt.journal
     with journal.write(durable=True):
         ticket = store.get(journal, issue.id)
-        if issue.updated_at < ticket.seen_at:  # Conway itself has closed it since this was read
-            return
         labelling = rules.labelling(issue.events, workspace.labels)
         # The sub-issues of an earlier task must not hold up a later one.
         blockers = [blocker for blocker in issue.blockers if not store.get(journal, blocker.id).root]

@@ -1,16 +1,13 @@
 """The source. Most polls are one request for what changed; now and then a sweep trusts nothing and lists it all."""
 
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from pydantic import ValidationError
-
-from conway.agent.text import one_line
-from conway.channels.linear import answers, api, intake, queries, rules, store
+from conway.channels.linear import answers, api, intake, queries, read, rules, store
 from conway.channels.linear.intake import Workspace
-from conway.channels.linear.issues import CLOSED, Comment, Glance, Issue, Node
+from conway.channels.linear.issues import Comment, Glance
 from conway.channels.linear.store import NAME
 from conway.channels.shapes import Source
 from conway.errors import ConwayError, Refused, Transient
@@ -18,12 +15,11 @@ from conway.journal import outbox
 from conway.journal.views import iso
 from conway.runtime import Runtime
 from conway.settings.load import Config
-from conway.settings.strict import explain
 
-N = TypeVar("N", bound=Node)
 SWEEP_EVERY = 600.0
 OVERLAP = 15.0  # a change can become visible a little after the time that it bears
 BATCH = 50
+TRIES = 2  # at an unreadable issue, before the owner is told and it is left to the sweeps
 
 
 @dataclass
@@ -34,6 +30,7 @@ class Cursor:
     workspace: Workspace
     swept_at: float
     since: float
+    unread: dict[str, int]  # how often each issue could not be read
 
 
 _cursors: WeakKeyDictionary[Runtime, Cursor] = WeakKeyDictionary()
@@ -41,95 +38,75 @@ _cursors: WeakKeyDictionary[Runtime, Cursor] = WeakKeyDictionary()
 
 def poll(rt: Runtime) -> None:
     cursor = _cursors.get(rt)
+    if cursor and cursor.config is rt.config and cursor.since - cursor.swept_at < SWEEP_EVERY:
+        with suppress(*read.SPOILT):  # a sweep can work around whichever issue did that
+            return _changes(rt, cursor)
     try:
-        if cursor is None or cursor.config is not rt.config or cursor.since - cursor.swept_at > SWEEP_EVERY:
-            _cursors[rt] = _sweep(rt)
-        else:
-            cursor.since = _changes(rt, cursor)
+        _cursors[rt] = _sweep(rt, cursor.unread if cursor else {})
     except Refused as error:
         raise ConwayError(str(error)) from None
+    return None
 
 
-def _changes(rt: Runtime, cursor: Cursor) -> float:
+def _changes(rt: Runtime, cursor: Cursor) -> None:
     """It asks for every issue that changed, since a blocker, or a ticket that lost the label, has no label."""
-    workspace, since = cursor.workspace, {"gt": iso(cursor.since - OVERLAP)}
+    since = {"gt": iso(cursor.since - OVERLAP)}
     changed = {"updatedAt": since}
-    said = {"createdAt": since, "user": {"id": {"in": sorted(workspace.owners)}}}
+    said = {"createdAt": since, "user": {"id": {"in": sorted(cursor.workspace.owners)}}}
     reply = api.call(rt, queries.CHANGES, {"issues": changed, "comments": said})
     found = list(api.nodes(rt, reply.data["issues"], queries.GLANCES, {"filter": changed}, "issues"))
     comments = list(api.nodes(rt, reply.data["comments"], queries.COMMENTS, {"filter": said}, "comments"))
-    glances = _glances(rt, found, workspace)
-    fates = {glance.id: glance.fate for glance in glances}
-    tickets = store.live(rt.journal) if fates else []
-    freed = [t.id for t in tickets if any(fates.get(blocker, was) != was for blocker, was in t.blockers.items())]
-    _settle(rt, workspace, glances, freed)
-    return min([reply.at, *_hear(rt, workspace, comments)])
+    _settle(rt, cursor, found)
+    cursor.since = min([reply.at, *_hear(rt, cursor.workspace, comments)])
 
 
-def _sweep(rt: Runtime) -> Cursor:
-    config, (workspace, at) = rt.config, _workspace(rt)
-    labelled = {
-        "labels": {"some": {"name": {"eqIgnoreCase": rt.settings.linear.label}}},
-        "state": {"type": {"nin": list(CLOSED)}},
-    }
-    found = list(api.nodes(rt, None, queries.LABELLED, {"filter": labelled}, "issues"))
+def _sweep(rt: Runtime, unread: dict[str, int]) -> Cursor:
+    config, (workspace, at) = rt.config, read.workspace(rt)
+    cursor, found = Cursor(config, workspace, at, at, unread), read.labelled(rt)
     # What is not listed is asked for by its id, as only that tells a deleted ticket from a closed one.
-    missing = sorted({ticket.id for ticket in store.live(rt.journal)} - _ids(found))
-    for ids in _batches(missing, 250):
-        found += api.nodes(rt, None, queries.GLANCES, {"filter": {"id": {"in": ids}}}, "issues")
-    for gone in set(missing) - _ids(found):
+    missing = {ticket.id for ticket in store.live(rt.journal)} - read.ids_of(found)
+    found += read.glances(rt, sorted(missing))
+    for gone in missing - read.ids_of(found):
         intake.withdraw(rt, gone, intake.DELETED)
-    _settle(rt, workspace, _glances(rt, found, workspace), [])
+    _settle(rt, cursor, found)
 
     tickets = store.live(rt.journal)
     asking = {ticket.id: ticket.heard_at for ticket in tickets if ticket.heard_at}
     asking |= {ticket.id: asking[ticket.root] for ticket in tickets if ticket.root in asking}
     comments: list[Any] = []
-    for ids in _batches(sorted(asking, key=asking.__getitem__), 250):
+    for ids in read.batches(sorted(asking, key=asking.__getitem__), 250):
         said = {"createdAt": {"gt": iso(asking[ids[0]])}, "issue": {"id": {"in": ids}}}
         comments += api.nodes(rt, None, queries.COMMENTS, {"filter": said}, "comments")
-    return Cursor(config, workspace, at, min([at, *_hear(rt, workspace, comments)]))
+    cursor.since = min([at, *_hear(rt, workspace, comments)])
+    return cursor
 
 
-def _workspace(rt: Runtime) -> tuple[Workspace, float]:
-    settings = rt.settings.linear
-    wanted = [{"email": {"eqIgnoreCase": name}} if "@" in name else {"id": {"eq": name}} for name in settings.owners]
-    who = {"or": wanted} if wanted else {"isMe": {"eq": True}}
-    reply = api.call(rt, queries.WORKSPACE, {"label": settings.label, "owners": who})
-    labels = frozenset(_ids(reply.data["issueLabels"]["nodes"]))
-    if not labels:
-        raise ConwayError(f"Linear has no label named '{settings.label}'. Create it there, or change linear.label.")
-    users = {name.lower(): user["id"] for user in reply.data["users"]["nodes"] for name in (user["id"], user["email"])}
-    if unknown := [name for name in settings.owners if name not in users]:
-        raise ConwayError(f"linear.owners: Linear has no active user {unknown[0]}")
-    owners = frozenset(users[name] for name in settings.owners) or frozenset([reply.data["viewer"]["id"]])
-    return Workspace(labels, owners), reply.at
-
-
-def _settle(rt: Runtime, workspace: Workspace, glances: list[Glance], freed: list[str]) -> None:
+def _settle(rt: Runtime, cursor: Cursor, found: list[Any]) -> None:
     """Withdraw what is no longer wanted, and read in full what is new or changed, the most urgent first."""
-    stale = []
-    for glance in sorted(glances, key=rules.urgency):
-        if _is_wanted(rt, workspace, glance):
-            ticket = store.get(rt.journal, glance.id)
-            fates = ticket.blockers if glance.relations is None else {b.id: b.fate for b in glance.blockers}
-            if not ticket.live or glance.updated_at > ticket.seen_at or fates != ticket.blockers:
-                stale.append(glance.id)
-    for ids in _batches(list(dict.fromkeys([*stale, *freed])), BATCH):
+    glances = sorted((glance for node in found if (glance := read.parsed(Glance, node))), key=rules.urgency)
+    stale = [glance.id for glance in glances if _is_wanted(rt, cursor.workspace, glance) and _is_news(rt, glance)]
+    if fates := {glance.id: glance.fate for glance in glances}:
+        live = store.live(rt.journal)
+        stale += [t.id for t in live if any(fates.get(blocker, was) != was for blocker, was in t.blockers.items())]
+    stale += [*(read.ids_of(found) - set(fates)), *(name for name, tries in cursor.unread.items() if tries < TRIES)]
+    for ids in read.batches(list(dict.fromkeys(stale)), BATCH):
         if rt.stopping.is_set():
             raise Transient("Conway is stopping")
-        issues = sorted(_read(rt, ids), key=rules.urgency)
+        issues, faults = read.in_full(rt, ids)
         with rt.journal.write(durable=True):  # together, so that the queue chooses among them all
-            for issue in issues:
-                if _is_wanted(rt, workspace, issue):
-                    intake.take(rt, issue, workspace)
+            for issue in sorted(issues, key=rules.urgency):
+                if _is_wanted(rt, cursor.workspace, issue):
+                    intake.take(rt, issue, cursor.workspace)
+        before = {name: cursor.unread.pop(name, 0) for name in ids}
+        cursor.unread |= {name: before[name] + 1 for name in faults}
+        _tell(rt, {name: fault for name, fault in faults.items() if cursor.unread[name] == TRIES})
 
 
 def _is_wanted(rt: Runtime, workspace: Workspace, glance: Glance) -> bool:
     """Whether it is an open ticket with the label. If it is not, its task is cancelled."""
     ticket = store.get(rt.journal, glance.id)
     labelled = ticket.root or not workspace.labels.isdisjoint(glance.label_ids)
-    if glance.updated_at < ticket.seen_at:
+    if glance.updated_at < ticket.seen_at:  # Conway itself has closed it since this was read
         return False
     if labelled and glance.fate == "open":
         return not ticket.root
@@ -138,40 +115,15 @@ def _is_wanted(rt: Runtime, workspace: Workspace, glance: Glance) -> bool:
     return False
 
 
-def _read(rt: Runtime, ids: list[str]) -> list[Issue]:
-    try:
-        found = api.call(rt, queries.TICKETS, {"ids": ids, "count": len(ids)}).data["issues"]["nodes"]
-        issues = [_parse(rt, Issue, _whole(rt, node)) for node in found]
-    except (Refused, api.Faulty, KeyError, TypeError) as error:
-        if len(ids) == 1:
-            _skip(rt, {"id": ids[0]}, str(error))
-            return []
-        # One bad field fails a whole GraphQL reply, so the bad issue is found by halving.
-        return _read(rt, ids[: len(ids) // 2]) + _read(rt, ids[len(ids) // 2 :])
-    return [issue for issue in issues if issue]
-
-
-def _whole(rt: Runtime, node: dict[str, Any]) -> dict[str, Any]:
-    """Consent rests on all of the history, and readiness on all of the blockers."""
-    which = {"id": node["id"]}
-    relations = api.nodes(rt, node["inverseRelations"], queries.MORE_RELATIONS, which, "issue", "inverseRelations")
-    events = api.nodes(rt, node["history"], queries.MORE_HISTORY, which, "issue", "history")
-    return node | {"relations": list(relations), "events": list(events)}
-
-
-def _glances(rt: Runtime, found: list[Any], workspace: Workspace) -> list[Glance]:
-    glances = []
-    for node in found:
-        if isinstance(node, dict):
-            relations = (node.get("inverseRelations") or {}).get("nodes")
-            ours = any(label in str(node.get("labelIds")) for label in workspace.labels)
-            glances.append(_parse(rt, Glance, node | {"relations": relations}, tell=ours))
-    return [glance for glance in glances if glance]
+def _is_news(rt: Runtime, glance: Glance) -> bool:
+    ticket = store.get(rt.journal, glance.id)
+    fates = ticket.blockers if glance.relations is None else {blocker.id: blocker.fate for blocker in glance.blockers}
+    return not ticket.live or glance.updated_at > ticket.seen_at or fates != ticket.blockers
 
 
 def _hear(rt: Runtime, workspace: Workspace, found: list[Any]) -> list[float]:
     """Returns the times of the comments that must be brought again."""
-    comments = [comment for node in found if (comment := _parse(rt, Comment, node, tell=False))]
+    comments = [comment for node in found if (comment := read.parsed(Comment, node))]
     return [
         comment.created_at
         for comment in sorted(comments, key=lambda comment: comment.created_at)
@@ -180,27 +132,12 @@ def _hear(rt: Runtime, workspace: Workspace, found: list[Any]) -> list[float]:
     ]
 
 
-def _parse(rt: Runtime, kind: type[N], node: Any, tell: bool = True) -> N | None:
-    try:
-        return kind.model_validate(node)
-    except ValidationError as error:
-        if tell:
-            _skip(rt, node, explain(error, kind))
-        return None
-
-
-def _skip(rt: Runtime, node: dict[str, Any], why: str) -> None:
-    name = one_line(str(node.get("identifier") or node.get("id")), 60)
-    text = f"linear: issue {name} cannot be read, and is passed over until it can be: {why}"
-    outbox.post(rt.journal, text, key=f"{NAME}:{node.get('id')}:unreadable")
-
-
-def _ids(found: Iterable[Any]) -> set[str]:
-    return {str(node.get("id")) for node in found if isinstance(node, dict)}
-
-
-def _batches(ids: list[str], size: int) -> list[list[str]]:
-    return [ids[start : start + size] for start in range(0, len(ids), size)]
+def _tell(rt: Runtime, faults: dict[str, str]) -> None:
+    if faults:
+        first = min(faults)
+        more = f", nor can {len(faults) - 1} more" if len(faults) > 1 else ""
+        text = f"linear: {faults[first]}{more}. The other tickets go on, and each sweep tries again."
+        outbox.post(rt.journal, text, key=f"{NAME}:{first}:unreadable")
 
 
 TICKETS = Source(NAME, lambda rt: rt.settings.linear.every if api.is_set_up(rt) else None, poll)

@@ -28,6 +28,9 @@ LABELLED = f"""query Labelled($filter: IssueFilter!, $after: String) {{
         nodes {{ {GLANCED} inverseRelations(first: 5) {{ {RELATIONS} }} }} {MORE}
     }}
 }}"""
+IDS = f"""query Ids($filter: IssueFilter!, $after: String) {{
+    issues(filter: $filter, first: 250, after: $after) {{ nodes {{ id }} {MORE} }}
+}}"""
 TICKETS = f"""query Tickets($ids: [ID!]!, $count: Int!) {{
     issues(filter: {{id: {{in: $ids}}}}, includeArchived: true, first: $count) {{
         nodes {{

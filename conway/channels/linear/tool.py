@@ -41,7 +41,7 @@ def assess(call: Call, args: Args) -> Intent:
     if not is_mutation(args.query):
         return Intent("read")
     shown = f"{args.query}\n{json.dumps(args.variables, ensure_ascii=False, indent=1) if args.variables else ''}"
-    return Intent("outside", shown.strip(), "it changes something in Linear")
+    return Intent("outside", shown.strip(), None if call.by_owner else "it changes something in Linear")
 
 
 def run(call: Call, args: Args) -> Outcome:
