@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-KEY = "sk-ant-made-up-0123456789abcdefghij"
+KEY = "sk-ant-api03-made-up-0123456789abcdefghij"
 PROGRAM = str(Path(sys.executable).with_name("conway"))
 
 
