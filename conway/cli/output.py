@@ -20,10 +20,12 @@ _mask: Callable[[str], str] = str
 
 
 def runtime() -> "Runtime":
+    from conway.cluster import failover
     from conway.runtime import Runtime
 
     global _mask
     rt = Runtime()
+    failover.attach(rt, confirm=True)
     _mask = rt.mask
     return rt
 
