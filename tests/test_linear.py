@@ -177,8 +177,11 @@ def test_only_an_owners_label_on_text_that_no_one_else_has_changed_is_consent(de
 
 
 def test_owners_replace_the_keys_own_user(desk, linear, conway):
-    mine, theirs = linear.add(), linear.add(by=STRANGER)
+    theirs = linear.add(by=STRANGER)
+    desk.sync()
+    mine = linear.add()
     configure(desk, conway, 'owners = ["Other@Example.com"]')
+    assert desk.tasks(theirs) == [] and poll.check(desk.rt) == "label auto-ok"
     desk.sync()
     assert (len(desk.tasks(mine)), len(desk.tasks(theirs))) == (0, 1)
     configure(desk, conway, f'owners = ["{OWNER}", "nobody@example.com"]')

@@ -22,7 +22,7 @@ def is_done(issue):
     return issue["state"]["name"] == "Done"
 
 
-def test_a_webhook_starts_the_work_and_kill_9_between_call_and_record_duplicates_nothing(conway, linear, model):
+def test_a_webhook_starts_the_work_and_kill_9_loses_no_report_and_repeats_nothing(conway, linear, model):
     port = free_port()
     conway.env["LINEAR_WEBHOOK_SECRET"] = SECRET
     conway.configure(f'linear.every = "1h"\npaid.port = {port}')
@@ -33,18 +33,27 @@ def test_a_webhook_starts_the_work_and_kill_9_between_call_and_record_duplicates
     until(lambda: conway.sql("SELECT 1 FROM health WHERE part = 'linear'") and listens(port))
     secret = conway.user / "secret"
     secret.touch()
-    issue = linear.add("Write a file", f"Check: `test -f effects && ! test -e {secret}`")
-    assert httpx.post(f"http://127.0.0.1:{port}/webhooks/linear", **delivery(issue), trust_env=False).is_success
 
-    until(lambda: issue["said"])
+    def labelled():
+        issue = linear.add("Write a file", f"Check: `test -f effects && ! test -e {secret}`")
+        assert httpx.post(f"http://127.0.0.1:{port}/webhooks/linear", **delivery(issue), trust_env=False).is_success
+        return issue
+
+    unrecorded = labelled()
+    until(lambda: unrecorded["said"])
+    unreported = labelled()  # its reports wait behind the call that hangs
+    until(lambda: conway.sql("SELECT count(*) FROM tasks WHERE state = 'done'") == [(2,)])
     conway.kill("worker")
+    assert unreported["said"] == []
     killed.set()
-    until(lambda: is_done(issue))
-    task = conway.json("show", 1)
-    assert (task["proof"], task["checks"][0]["place"]) == ("checks", "sandbox")
-    assert issue["moves"] == ["In Progress", "Done"] and len(issue["said"]) == 1 and linear.called("AddComment") == 2
-    assert "test -f effects" in issue["said"][0] and (conway.home / "work/1/effects").read_text() == "x\n"
-    assert len(conway.json("tasks")) == 1 and KEY not in conway.everything_written()
+    until(lambda: is_done(unrecorded) and is_done(unreported))
+    for number, issue in enumerate((unrecorded, unreported), 1):
+        task = conway.json("show", number)
+        assert (task["proof"], task["checks"][0]["place"]) == ("checks", "sandbox")
+        assert issue["moves"] == ["In Progress", "Done"] and ["test -f effects" in c for c in issue["said"]] == [True]
+        assert (conway.home / f"work/{number}/effects").read_text() == "x\n"
+    assert linear.called("AddComment") == 3 and len(conway.json("tasks")) == 2
+    assert KEY not in conway.everything_written()
 
 
 def test_a_false_done_stays_open_200_sub_tasks_are_10_and_a_mutation_waits_for_a_comment(conway, linear, model):

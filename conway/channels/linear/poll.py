@@ -48,6 +48,12 @@ def poll(rt: Runtime) -> None:
     return None
 
 
+def check(rt: Runtime) -> str:
+    """Try the key, the label and the owners, and change nothing."""
+    read.workspace(rt)
+    return f"label {rt.settings.linear.label}"
+
+
 def _changes(rt: Runtime, cursor: Cursor) -> None:
     """It asks for every issue that changed, since a blocker, or a ticket that lost the label, has no label."""
     since = {"gt": iso(cursor.since - OVERLAP)}
@@ -117,8 +123,13 @@ def _is_wanted(rt: Runtime, workspace: Workspace, glance: Glance) -> bool:
 
 def _is_news(rt: Runtime, glance: Glance) -> bool:
     ticket = store.get(rt.journal, glance.id)
-    fates = ticket.blockers if glance.relations is None else {blocker.id: blocker.fate for blocker in glance.blockers}
-    return not ticket.live or glance.updated_at > ticket.seen_at or fates != ticket.blockers
+    if not ticket.live or glance.updated_at > ticket.seen_at:
+        return True
+    if glance.relations is None:  # only a sweep asks for them
+        return False
+    fates = {blocker.id: blocker.fate for blocker in glance.blockers}
+    refused = ticket.labelling is None and "open" not in fates.values()  # `linear.owners` may have changed since
+    return refused or fates != ticket.blockers
 
 
 def _hear(rt: Runtime, workspace: Workspace, found: list[Any]) -> list[float]:
