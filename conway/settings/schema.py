@@ -1,5 +1,6 @@
 """Everything that `conway.toml` may hold."""
 
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
@@ -19,7 +20,7 @@ from conway.settings.worker import Worker
 class Settings(Strict):
     timezone: str | None = None
     concurrency: int = Field(4, ge=1, le=1000)
-    channel: str | None = None
+    channel: Literal["telegram", "slack", "terminal"] | None = None
     broker_url: str | None = None
     min_free_mb: int = Field(200, ge=0)
     stop_after: Duration = 30
