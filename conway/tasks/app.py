@@ -87,7 +87,13 @@ def deliver_task(channel: str) -> None:
 
 @app.task(name="conway.ingest", send_events=False)  # type: ignore[untyped-decorator]
 def ingest_task(source: str) -> None:
-    _alone(f"conway.ingest {source}", lambda: ingest.ingest(rt, source) if source in ingest.due(rt) else None)
+    def poll() -> None:  # a request that comes during a poll is served straight after it, not at the next tick
+        while not rt.stopping.is_set() and source in ingest.due(rt):
+            ingest.ingest(rt, source)
+            if not rt.journal.get(f"poll:{source}"):
+                return
+
+    _alone(f"conway.ingest {source}", poll)
 
 
 def _alone(name: str, work: Callable[[], None]) -> None:
