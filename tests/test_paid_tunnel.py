@@ -67,7 +67,7 @@ def test_the_scripts_pass_shellcheck():
     subprocess.run(["shellcheck", *SCRIPTS.glob("*.sh")], check=True)
 
 
-def test_the_public_port_needs_no_extra_for_the_webhook_alone(conway):
+def test_the_public_port_serves_the_webhook_without_the_extra(conway):
     program = """
 import sys
 sys.modules.update(x402=None, bolt11=None, urllib3=None)
@@ -77,4 +77,6 @@ http = TestClient(build(Runtime()))
 print(http.get("/active").status_code, http.post("/webhooks/linear").status_code, http.post("/api/ask").status_code)
 """
     env = conway.env | {"LINEAR_WEBHOOK_SECRET": "made-up-webhook-secret"}
+    conway.configure('[paid]\nnode = "lnd"\nnode_url = "http://127.0.0.1:9"')
     assert subprocess.check_output([sys.executable, "-c", program], env=env, text=True) == "200 401 404\n"
+    assert "the extra `paid`" in conway.json("status")["health"]["paid"]

@@ -7,6 +7,8 @@ from fastapi import FastAPI, Response
 
 from conway.cluster import ports
 from conway.cluster.child import attach
+from conway.journal import health
+from conway.paid import terms
 from conway.runtime import Runtime, logs
 from conway.web import webhook
 
@@ -22,10 +24,12 @@ def build(rt: Runtime) -> FastAPI:
         return Response(status_code=503 if rt.node_held() else 200)
 
     app.include_router(webhook.router(rt))
-    if rt.settings.paid.selling:
-        from conway.paid import routes  # needs the extra
+    if rt.settings.paid.selling and terms.is_installed():
+        from conway.paid import routes
 
         app.include_router(routes.router(rt))
+    elif rt.settings.paid.selling:  # a standby gets the primary's settings, but not its packages
+        health.record(rt.journal, "paid", terms.NOT_INSTALLED, tell=True)
     return app
 
 

@@ -18,6 +18,7 @@ from conway.settings.paid import Paid
 PATH = "/api/ask"
 ATTEMPTS = 2  # a reply can be billed and then lost, and the buyer is owed another try
 TIMEOUT = 300  # seconds for which an offer can be paid
+NOT_INSTALLED = "[paid] is set up, but its libraries are missing: install Conway with the extra `paid`"
 NODE_KEYS = {"lnd": "LND_MACAROON", "phoenixd": "PHOENIXD_PASSWORD", "lnbits": "LNBITS_API_KEY"}
 
 
@@ -38,6 +39,10 @@ class Terms:
         return self.origin + PATH
 
 
+def is_installed() -> bool:
+    return all(map(importlib.util.find_spec, ("x402", "bolt11")))
+
+
 def sats_in_usd(paid: Paid, sats: int) -> float:
     return sats * paid.btc_usd / 1e8
 
@@ -51,8 +56,8 @@ def model_request(paid: Paid, query: str) -> Request:
 def terms(rt: Runtime) -> Terms:
     """Raises ConwayError if Conway cannot sell as it is set up, or could do so at a loss."""
     paid = rt.settings.paid
-    if not all(map(importlib.util.find_spec, ("x402", "bolt11"))):
-        raise ConwayError("[paid] is set up, but its libraries are missing: install Conway with the extra `paid`")
+    if not is_installed():
+        raise ConwayError(NOT_INSTALLED)
     if paid.pay_to:
         _check_address(paid.pay_to)
     if paid.node:
