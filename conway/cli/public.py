@@ -5,7 +5,7 @@ import gc
 import uvicorn
 from fastapi import FastAPI, Response
 
-from conway.cluster import ports
+from conway.cluster import failover, ports
 from conway.cluster.child import attach
 from conway.journal import health
 from conway.paid import terms
@@ -36,6 +36,7 @@ def build(rt: Runtime) -> FastAPI:
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     rt = Runtime(attach())
+    failover.attach(rt)
     logs.configure(rt.mask)
     listener = ports.listen(rt.home, "paid", rt.settings.paid.port)
     app = build(rt)
