@@ -81,7 +81,8 @@ def close(rt: Runtime, run: Run, outcome: str, detail: str = "") -> None:
         if outcome == "gated":  # only the last of a series is kept, or a watcher would flood its history
             for earlier in recent(journal, run.job, 2)[1:]:
                 journal.run("DELETE FROM job_runs WHERE id = ? AND outcome = 'gated'", earlier.id)
-        journal.update("job_runs", run.id, outcome=outcome, detail=one_line(detail, 500), runner=None)
+        kept = "" if run.task_id else one_line(detail, 500)  # a task has its own result, which the owner can erase
+        journal.update("job_runs", run.id, outcome=outcome, detail=kept, runner=None)
         if (entry := book.find(rt, run.job)) is None or entry.errors >= MAX_ERRORS:
             return
         errors = entry.errors + 1 if outcome in ("error", "failed") else entry.errors
@@ -121,6 +122,20 @@ def settle(rt: Runtime, now: float) -> None:
             else:
                 steer.cancel(rt, task.id, reason := "Nobody answered it, and the next run was due")
                 close(rt, run, "failed", reason)
+
+
+def drop_stale(rt: Runtime, now: float) -> None:
+    """`max_late` also holds for a run that is queued, for a slot or for money, and has yet to take a step."""
+    sql = (
+        f"SELECT * FROM {OPEN_RUNS} AND slot + (SELECT definition ->> 'max_late' FROM jobs WHERE id = job) < ? "
+        "AND (SELECT state FROM tasks WHERE id = task_id) = 'queued' "
+        "AND NOT EXISTS (SELECT 1 FROM steps WHERE steps.task_id = job_runs.task_id AND tool != 'when')"
+    )
+    if rt.journal.rows(sql, now):
+        with rt.journal.write():
+            for run in rt.journal.all(Run, sql, now):
+                steer.cancel(rt, run.task_id or 0, reason := "It could not start within max_late")
+                close(rt, run, "skipped", reason)
 
 
 def _is_forgotten(rt: Runtime, run: Run, task: Task, now: float) -> bool:

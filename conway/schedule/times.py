@@ -1,5 +1,6 @@
 """Schedules, and when they occur. Instants are seconds since 1970; a wall time is a datetime with no zone."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -22,6 +23,7 @@ END_OF_TIME = 221_845_392_000  # the year 9000, short of where datetime overflow
 
 def _expression(text: str) -> str:
     expr = NICKNAMES.get(text.strip().lower(), " ".join(text.split()))
+    expr = re.sub(r"(?i)(?<!sun)-sun\b", "-7", expr)  # as 0, Sunday could not end a range
     if len(expr.split()) != 5 or len(expr) > 500:
         raise ValueError(f"'{expr[:60]}' needs five fields: minute, hour, day of month, month and day of week")
     try:

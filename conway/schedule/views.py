@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from conway.agent.text import one_line
 from conway.journal import tasks
 from conway.runtime import Runtime
 from conway.schedule import book, runs, times
@@ -26,7 +27,7 @@ def job_json(rt: Runtime, entry: Entry) -> dict[str, Any]:
         held = run.task_id and tasks.active(journal, tasks.get(journal, run.task_id)).needs
         state = "waiting" if held else "running"
     history = [
-        {"slot": times.local(run.slot, zone), "outcome": run.outcome, "detail": run.detail, "task": run.task_id}
+        {"slot": times.local(run.slot, zone), "outcome": run.outcome, "detail": _detail(rt, run), "task": run.task_id}
         | {"missed_since": run.missed and times.local(run.missed, zone)}
         for run in runs.recent(journal, job.id, HISTORY)
     ]
@@ -34,3 +35,7 @@ def job_json(rt: Runtime, entry: Entry) -> dict[str, Any]:
         "enabled": entry.is_on, "state": state, "errors": entry.errors, "timing": str(job.schedule), "zone": str(zone),
         "next": book.coming(rt, entry, time.time(), AHEAD) if entry.is_on else [], "history": history,
     }  # fmt: skip
+
+
+def _detail(rt: Runtime, run: runs.Run) -> str:
+    return run.detail or one_line(rt.journal.value("SELECT result FROM tasks WHERE id = ?", run.task_id) or "", 500)

@@ -33,6 +33,7 @@ def tick(rt: Runtime, now: float | None = None) -> None:
     problem = "; ".join(problems[:5]) + ". The last good jobs keep running." if problems else None
     health.record(journal, "schedule", problem, tell=True)
     runs.settle(rt, now)
+    runs.drop_stale(rt, now)
     while runs.due(journal, now, 1) and not rt.held():
         with journal.write(durable=True):
             for entry in runs.due(journal, now, BATCH):
@@ -53,7 +54,11 @@ def run_now(rt: Runtime, name: str, force: bool) -> Run:
             hint = f": `conway show {run.task_id}`" if run.task_id else ""
             raise ConwayError(f"The last run of {name} is not over, and runs never overlap{hint}")
         run = run or runs.record(journal, name, time.time(), "asking", runner=rt.runner)
-    _start(rt, job, run) if force else _ask(rt, job, run)
+    try:
+        (_start if force else _ask)(rt, job, run)
+    except KeyboardInterrupt:
+        runs.close(rt, run, "cancelled")
+        raise
     return runs.get(journal, run.id)
 
 
@@ -84,7 +89,9 @@ def _start(rt: Runtime, job: Job, run: Run, seen: str = "") -> None:
         try:
             goal, spec = work_of(rt, job)
             task = intake.submit(rt, goal, spec, origin, job_day_usd=job.day_usd, **lasting(rt, job.id, spec))
-        except ConwayError as error:
+        except Exception as error:  # whatever is wrong with one job must not undo the others in its batch
+            if not isinstance(error, ConwayError):
+                log.exception("Starting job %s failed inside Conway", job.id)
             return runs.close(rt, run, "error", str(error))
         if seen.strip():  # as a step's output it is data, which in the goal it would not be
             steps.note(journal, task.id, "conway", "when", seen)
