@@ -3,13 +3,16 @@
 import base64
 import json
 import re
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 
 import httpx
 import pytest
 from coincurve import PrivateKey
 
+from conway.cluster.failover.rig import CONWAY, Rig
 from tests.harness import free_port, until
 from tests.standins.payments import (
     NODE_KEY,
@@ -122,3 +125,32 @@ def test_others_clients_buy_and_no_payment_buys_twice(conway, model, facilitator
     preimages = [preimage for preimage, _ in node.preimages.values()]
     written = conway.everything_written().lower()
     assert [proof for proof in (*signatures, *preimages, NODE_KEY, "traceback") if proof in written] == []
+
+
+def test_up_refuses_a_price_that_cannot_cover_its_model(conway, facilitator):
+    conway.configure(paid_section(free_port(), facilitator, model="claude-sonnet-5-5"))
+    assert "an answer from claude-sonnet-5-5 can cost $0.006" in conway.refuses("up")
+
+
+@pytest.mark.timeout(300)
+def test_no_payment_buys_twice_after_a_failover(conway, model, facilitator, node, http):
+    model.other = lambda turn: f"Answer {len(model.turns)}"
+    settings = '[failover]\nlease = "8s"\nseal = "10s"\n' + paid_section(port := free_port(), facilitator, node)
+    url = f"http://127.0.0.1:{port}/api/ask"
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, closing(Rig(Path(folder), settings)) as rig:
+        for machine in (rig.primary, rig.standby):
+            machine.env = conway.env | machine.env
+        rig.pair("127.0.0.1", rig.listen())
+        rig.standby.start()
+        rig.primary.start()
+        rig.wait(rig.armed, "the standby to arm")
+        payments = two_payments(offer_from(http, url), node)
+        unused = lightning_spellings(*node.pay_offer(offer_from(http, url).headers))
+        answers = [http.post(url, json=QUESTION, headers=payment[0]).json()["answer"] for payment in payments]
+        rig.primary.cut_power()
+
+        offer_from(http, url)
+        assert [stampede(http, url, payment) for payment in payments] == answers == ["Answer 1", "Answer 2"]
+        assert stampede(http, url, unused) == "Answer 3"  # invoiced by the primary, served by the standby
+        books = json.loads(rig.standby.run(*CONWAY, "earnings", "--json"))
+    assert (books["calls"], len(model.turns), len(facilitator.moved)) == (3, 3, 1)
