@@ -5,7 +5,7 @@ import uuid
 
 from conway.errors import ConwayError
 from conway.settings.core import Command
-from conway.settings.worker import NAME
+from conway.settings.worker import NAME, check_name
 
 # These speak of the failover pair. Every other name is a worker's.
 PAIR = ("any", "primary", "standby")
@@ -13,6 +13,15 @@ PAIR = ("any", "primary", "standby")
 
 def is_worker(node: str | None) -> bool:
     return bool(node) and node not in PAIR
+
+
+def worker_name(name: str) -> str:
+    try:
+        if not is_worker(check_name(name)):
+            raise ValueError(f"{', '.join(PAIR)} stand for the failover pair")
+    except ValueError as error:
+        raise ConwayError(f"'{name}' cannot be a worker's name: {error}") from None
+    return name
 
 
 def worker_of(place: str) -> str | None:

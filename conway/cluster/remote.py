@@ -11,10 +11,10 @@ import redis
 from celery import Celery
 
 from conway.agent import nodes
+from conway.cluster import service
 from conway.errors import ConwayError
 from conway.runtime import locks, logs
 from conway.settings.load import Config
-from conway.settings.worker import check_name
 from conway.tasks import broker
 from conway.tools import process, sandbox
 from conway.tools.remote import line
@@ -26,16 +26,12 @@ log = logging.getLogger(__name__)
 
 def work(config: Config, name: str) -> None:
     """Run until SIGINT, SIGTERM or SIGHUP."""
+    name = nodes.worker_name(name)
     settings, queue = config.settings, f"{broker.queue_name(config)}-worker"
-    try:
-        if not nodes.is_worker(check_name(name)):
-            raise ValueError(f"{', '.join(nodes.PAIR)} stand for the failover pair")
-    except ValueError as error:
-        raise ConwayError(f"'{name}' cannot be a worker's name: {error}") from None
     me = Presence(
         queue=queue, machine=platform.node(), version=line.VERSION, sandbox_problem=sandbox.problem(config.home)
     )
-    if not locks.acquire(config.home.run / "remote.lock"):
+    if not locks.acquire(service.lock(config.home.path, service.WORKER)):
         raise ConwayError(f"A worker already runs in {config.home.path}. A second one needs its own CONWAY_HOME.")
     logs.configure(config.secrets.mask)
     stop = threading.Event()

@@ -20,6 +20,8 @@ CLAIM_WITHIN = 10.0
 
 def find(rt: Runtime, name: str) -> Presence:
     """Raises Away while the worker is absent."""
+    if rt.standing_in and not rt.settings.broker_url:
+        raise _away(rt, name, "the standby has no broker_url")
     try:
         found = line.presence(line.connect(rt.settings.broker_url), name)
     except (redis.RedisError, OSError) as error:

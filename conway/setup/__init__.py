@@ -1,0 +1,1 @@
+"""What `conway init` and `conway doctor` try, and what they make of it."""

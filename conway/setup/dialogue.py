@@ -1,0 +1,125 @@
+"""The questions of `conway init`. Each answer is tried and stored as it is given, so Ctrl-C loses nothing."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from conway.channels import slack
+from conway.channels.telegram import bot
+from conway.errors import ConwayError, Refused, Transient
+from conway.models.call import PROVIDERS
+from conway.runtime import Runtime
+from conway.settings.load import read_env
+from conway.setup import connections, trial
+from conway.setup.connections import Connection
+from conway.setup.findings import Finding, attempt
+
+FAULTS = (ConwayError, Refused, Transient)
+
+
+class Owner(Protocol):
+    def ask(self, question: str, default: str = "", secret: bool = False) -> str: ...
+    def confirm(self, question: str, default: bool) -> bool: ...
+    def tell(self, text: str, colour: str | None = None) -> None: ...
+
+
+def adopt(rt: Runtime, connection: Connection) -> Finding | None:
+    """With no terminal: store what the environment has for it, if that works, and check it."""
+    if not connection.is_set_up(rt):
+        return None
+
+    def look() -> str:
+        variables, changes = _given(rt, connection)
+        if variables or changes:
+            trial.connect(rt, connection, variables, changes)
+        return connection.check(rt)
+
+    return attempt(connection.name, look, f"Correct it, and run conway init {connection.name.lower()}")
+
+
+def _given(rt: Runtime, connection: Connection) -> tuple[dict[str, str], trial.Changes]:
+    """What this shell has for it that the files lack."""
+    name, stored = connection.name.lower(), read_env(rt.home)
+    names = [*connection.keys, *([PROVIDERS[name].url] if name in PROVIDERS else [])]
+    variables = {key: text for key in names if (text := os.environ.get(key, "").strip()) and text != stored.get(key)}
+    return variables, trial.from_environment(rt, "models" if name in PROVIDERS else name)
+
+
+def talk_about(rt: Runtime, owner: Owner, connection: Connection, asked_for: bool) -> Finding | None:
+    """What works is left alone, unless the owner asked for it by name."""
+    name = connection.name
+    check = partial(attempt, name, partial(connection.check, rt), f"conway init {name.lower()}")
+    variables, changes = _given(rt, connection)
+    if (keys := [key for key in connection.keys if key in variables]) and owner.confirm(
+        f"{name}: this shell has {keys[0]}. Try it, and store it?", True
+    ):
+        _tried(owner, partial(trial.connect, rt, connection, variables, changes))
+    if connection.is_set_up(rt):
+        _follow_up(rt, owner, connection)
+        if (found := check()).state == "ok" and not asked_for:
+            return found
+        owner.tell(f"{name}: {found.detail}", None if found.state == "ok" else "red")
+        if not owner.confirm("Enter its key again?", asked_for):
+            return found
+    else:
+        has_model = any(model.is_set_up(rt) for model in connections.MODELS)
+        if not (asked_for or owner.confirm(f"Connect {name}?", connection in connections.MODELS and not has_model)):
+            return None
+    _enter(rt, owner, connection)
+    if not connection.is_set_up(rt):
+        return None
+    _follow_up(rt, owner, connection)
+    return check()
+
+
+def _enter(rt: Runtime, owner: Owner, connection: Connection) -> None:
+    owner.tell(f"It takes {connection.where}")
+    variables, changes = _given(rt, connection)
+    while key := owner.ask("Paste it (hidden; empty skips)", secret=True).strip("'\""):
+        is_token = connection is connections.SLACK and key.startswith("xox")
+        more = {}
+        if is_token:
+            more["slack.channel"] = owner.ask("The channel for your notices", rt.settings.slack.channel or "#general")
+        elif connection is connections.GMAIL:
+            more["gmail.address"] = owner.ask("Your Gmail address", rt.settings.gmail.address or "")
+        entered = {name: text for name, text in variables.items() if name not in connection.keys}
+        entered[slack.TOKEN if is_token else connection.keys[0]] = key
+        if _tried(owner, partial(trial.connect, rt, connection, entered, {**changes, **more})):
+            return
+
+
+def _follow_up(rt: Runtime, owner: Owner, connection: Connection) -> None:
+    if connection is connections.TELEGRAM and not rt.settings.telegram.owners:
+        _tried(owner, partial(_find_telegram_owner, rt, owner))
+
+
+def _find_telegram_owner(rt: Runtime, owner: Owner) -> None:
+    """Anyone can write to a bot, so the owner must say which of the writers they are."""
+    name = bot.call(rt, "getMe")["username"]
+    while owner.confirm(f"Send any message to @{name}, so that it learns who you are. Sent?", True):
+        for user, called in bot.writers(rt).items():
+            if owner.confirm(f"Are you {called} (id {user})?", False):
+                trial.store(rt, {"telegram.owners": [user]})
+                return
+        owner.tell("No message from you has arrived yet.", "yellow")
+
+
+def basics(rt: Runtime, owner: Owner) -> None:
+    """A value that stays as it is is not written, so the time zone goes on following the machine."""
+    for name, question, now in (
+        ("timezone", "Your time zone", str(rt.settings.zone)),
+        ("budget.day_usd", "The most to spend on models in a day, in dollars", f"{rt.settings.budget.day_usd:g}"),
+    ):
+        while (answer := owner.ask(question, now).removeprefix("$")) != now:
+            if _tried(owner, partial(trial.store, rt, {name: answer})):
+                break
+
+
+def _tried(owner: Owner, action: Callable[[], None]) -> bool:
+    try:
+        action()
+    except FAULTS as error:
+        owner.tell(f"Not stored. {error}", "red")
+        return False
+    return True

@@ -1,0 +1,188 @@
+"""What a look at one part found, and the looks at the machine itself, which need no journal."""
+
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from conway.agent.text import one_line
+from conway.cluster import children, service
+from conway.errors import ConwayError, Refused, Transient
+from conway.runtime import locks
+from conway.settings.home import Home
+from conway.settings.load import Config
+from conway.tools import sandbox
+
+INTEGRITY_WITHIN = 300
+LOW_DISK_MB = 2000
+OLDEST_REDIS = (6, 2)
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    state: Literal["ok", "off", "warn", "fail"]
+    detail: str
+    fix: str | None = None
+
+
+def attempt(name: str, look: Callable[[], str], fix: str) -> Finding:
+    try:
+        return Finding(name, "ok", look())
+    except Transient as error:
+        return Finding(name, "fail", f"It could not be tried: {error}", "Check the network, or try again later.")
+    except (ConwayError, Refused) as error:
+        return Finding(name, "fail", str(error), fix)
+
+
+def output(*argv: str) -> str:
+    try:
+        return subprocess.run(argv, capture_output=True, text=True, timeout=20, stdin=subprocess.DEVNULL).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+
+
+def sandboxed(home: Home) -> Finding:
+    if problem := sandbox.problem(home):
+        fix = (
+            "Update macOS."
+            if service.ON_MAC
+            else "sudo apt install bubblewrap; docs/setup.md covers Ubuntu and Docker."
+        )
+        return Finding("sandbox", "fail", f"Each of the model's commands needs approval, because {problem}", fix)
+    return Finding("sandbox", "ok", "a test command could not read or write outside its folder")
+
+
+def journal(home: Home) -> Finding:
+    if not home.journal.exists():
+        return Finding("journal", "ok", "there is none yet")
+    deadline = time.monotonic() + INTEGRITY_WITHIN
+    try:
+        with closing(sqlite3.connect(f"{home.journal.as_uri()}?mode=ro", uri=True, timeout=30)) as db:
+            db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+            [verdict] = db.execute("PRAGMA integrity_check(1)").fetchone()
+    except sqlite3.Error as error:
+        if time.monotonic() > deadline:
+            fix = f"sqlite3 {home.journal} 'PRAGMA integrity_check'"
+            return Finding("journal", "warn", f"Its check did not end within {INTEGRITY_WITHIN} s", fix)
+        verdict = str(error)
+    if verdict != "ok":
+        fix = "conway down, then conway restore. With no backup, move journal.db* aside to start afresh."
+        return Finding("journal", "fail", f"{home.journal} is damaged: {one_line(verdict, 200)}", fix)
+    return Finding("journal", "ok", f"intact, {home.journal.stat().st_size / 1e6:,.1f} MB")
+
+
+def disk(config: Config) -> Finding:
+    free, floor = shutil.disk_usage(config.home.path).free // 10**6, config.settings.min_free_mb
+    fix = f"Free some space. The folders of old tasks are in {config.home.work}."
+    if free < floor:
+        return Finding("disk", "fail", f"{free:,} MB free, and no step starts below min_free_mb = {floor:,}", fix)
+    low = free < LOW_DISK_MB
+    return Finding("disk", "warn" if low else "ok", f"{free:,} MB free", fix if low else None)
+
+
+def redis(config: Config) -> Finding:
+    url = config.settings.broker_url
+
+    def private() -> str:
+        program = children.redis(config.home).argv[0]
+        found = re.search(r"v=(\d+)\.(\d+)\S*", output(program, "--version"))
+        if not found or (int(found[1]), int(found[2])) < OLDEST_REDIS:
+            raise ConwayError(f"{program} does not run, or is older than {'.'.join(map(str, OLDEST_REDIS))}")
+        return f"{program} {found[0].removeprefix('v=')}"
+
+    def shared() -> str:
+        from celery import Celery
+
+        from conway.runtime.broker import connection_options
+
+        try:
+            app = Celery(set_as_current=False)
+            app.conf.update(connection_options(url or ""))
+            with app.connection() as connection:
+                connection.ensure_connection(max_retries=0)
+        except Exception as error:  # each transport has errors of its own, and a bad URL yet others
+            raise ConwayError(f"The broker does not answer: {one_line(str(error), 200)}") from None
+        return "the broker at broker_url answers"
+
+    if url:
+        return attempt("redis", shared, "Start it, or correct its URL: conway secret set CONWAY_BROKER_URL")
+    return attempt("redis", private, "brew install redis" if service.ON_MAC else "sudo apt install redis-server")
+
+
+def only_in_shell(config: Config) -> list[str]:
+    """Conway's own variables that this process has and a service would lack."""
+    from conway.models.call import PROVIDERS
+    from conway.settings.load import read_env
+    from conway.settings.schema import Settings
+    from conway.settings.secrets import variable
+    from conway.setup.connections import CHANNELS
+
+    names = {name for provider in PROVIDERS.values() for name in (provider.key, provider.url)}
+    names |= {key for channel in CHANNELS for key in channel.keys} | set(map(variable, config.settings.secrets))
+    sections = {f"CONWAY_{section.upper()}" for section in Settings.model_fields}
+    stored = read_env(config.home)
+    return sorted(
+        name
+        for name, value in os.environ.items()
+        if value and name not in stored and (name in names or name.partition("__")[0] in sections)
+    )
+
+
+def at_boot(config: Config, name: str, programs: list[str]) -> Iterator[Finding]:
+    """`programs` are those that the service must find, if this shell does."""
+    install = "conway service install" + " --worker NAME" * (name == service.WORKER)
+    variables = service.installed(name)
+    if variables is None or variables.get("CONWAY_HOME") != str(config.home.path):
+        yield Finding("service", "off", "Conway does not start at boot", install)
+        return
+    if locks.is_held(service.lock(config.home.path, name)):
+        yield Finding("service", "ok", "installed and running")
+    else:
+        yield Finding("service", "fail", "It is installed, but not running", f"{install} starts it.")
+    lacking = [program for program in programs if shutil.which(program) and not _on(variables, program)]
+    if lacking:
+        yield Finding("PATH", "fail", f"The service cannot find {', '.join(lacking)}", f"From this shell: {install}")
+    else:
+        yield Finding("PATH", "ok", "the service finds the programs that Conway and your named commands start with")
+    if names := only_in_shell(config):
+        fix = f"conway secret set {names[0]}"
+        yield Finding("variables", "warn", f"This shell has {', '.join(names)}, and .env does not", fix)
+
+
+def _on(variables: dict[str, str], program: str) -> bool:
+    return bool(shutil.which(program, path=variables.get("PATH", "")))
+
+
+def programs_of(config: Config) -> list[str]:
+    texts = [text for c in config.settings.commands.values() if not c.node for text in (c.run, c.check or "")]
+    starts = [word for text in texts for word in re.findall(r"(?:^|[;&|(\n])\s*([\w.+-]+)", text)]
+    return sorted({"bash", "bwrap", "litestream", "redis-server", "ssh", "valkey-server", *starts})
+
+
+def sleep(pmset: str, filevault: str) -> Iterator[Finding]:
+    """From the output of `pmset -g custom` and of `fdesetup isactive`."""
+    mains = dict(re.findall(r"^ (\w+) +(\d+)", re.split(r"\n(?=\S)", pmset.partition("AC Power:\n")[2])[0], re.M))
+    if "sleep" not in mains:
+        yield Finding("sleep", "warn", "The sleep settings could not be read", "pmset -g custom")
+    elif mains["sleep"] != "0":
+        detail = f"This Mac sleeps after {mains['sleep']} idle minutes, and Conway with it"
+        yield Finding("sleep", "fail", detail, "sudo pmset -c sleep 0")
+    elif mains.get("autorestart") == "0":
+        yield Finding("sleep", "warn", "This Mac stays off after a power cut", "sudo pmset -a autorestart 1")
+    else:
+        yield Finding("sleep", "ok", "this Mac does not sleep on mains power")
+    if filevault.strip() == "true":
+        fix = "Restart with `sudo fdesetup authrestart`, keep a standby, or turn FileVault off."
+        yield Finding("FileVault", "warn", "After a reboot Conway waits until someone unlocks the disk", fix)
+
+
+def of_a_mac() -> Iterator[Finding]:
+    if service.ON_MAC:
+        yield from sleep(output("/usr/bin/pmset", "-g", "custom"), output("/usr/bin/fdesetup", "isactive"))
