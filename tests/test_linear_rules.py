@@ -13,7 +13,7 @@ LABELS, OWNERS = {"ok"}, {"me"}
 @pytest.mark.parametrize(
     ("text", "commands"),
     [
-        ("Do it.\r\n\r\nCheck: `test -f a`\r\ncheck:`test -f b` should pass", ["test -f a", "test -f b"]),
+        ("Do it.\r\n\r\nCheck: `test -f a`\rcheck:`test -f b` should pass", ["test -f a", "test -f b"]),
         ("\ufeff* **Check:** `ls`\n- [ ] **Check**:\u00a0`pwd`\n1. CHECK : `id`", ["ls", "pwd", "id"]),
         ("Check: `` test `id -u` = 0 ``", ["test `id -u` = 0"]),
         ("Check:\n\n```sh\ncd x\nmake\n```", ["cd x\nmake"]),

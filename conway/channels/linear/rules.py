@@ -58,7 +58,7 @@ def _any(ids: Sequence[str] | None, labels: Collection[str]) -> bool:
 def checks(description: str) -> list[str]:
     """The commands of a ticket's `Check:` lines. One that cannot be read is an error, or it would prove nothing."""
     commands = []
-    for found in CHECK.finditer(description.replace("\r\n", "\n")):
+    for found in CHECK.finditer(re.sub(r"\r\n?", "\n", description)):
         if not (command := (found["block"] or found["span"] or "").strip()):
             raise ValueError("a Check: line has no whole command in backticks")
         commands.append(command)
