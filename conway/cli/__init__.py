@@ -6,7 +6,23 @@ import sys
 
 import typer
 
-from conway.cli import answer, cluster, cron, earnings, memory, read, run, secret, standby, telegram, web, worker
+from conway.cli import (
+    answer,
+    cluster,
+    cron,
+    doctor,
+    earnings,
+    init,
+    memory,
+    read,
+    run,
+    secret,
+    service,
+    standby,
+    telegram,
+    web,
+    worker,
+)
 from conway.cli.output import fail
 from conway.errors import ConwayError
 
@@ -17,10 +33,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (run, read, memory, answer, cluster, standby, worker, web, earnings):
+for group in (init, run, read, memory, answer, cluster, standby, worker, web, earnings, doctor):
     app.add_typer(group.app)
 app.add_typer(cron.app, name="cron")
 app.add_typer(secret.app, name="secret")
+app.add_typer(service.app, name="service")
 app.add_typer(telegram.app, name="telegram")
 
 
