@@ -180,7 +180,7 @@ def _store(rt: Runtime, job: Job, zone: ZoneInfo, now: float) -> None:
         next_at = None
     elif old and old.timing == timing:
         next_at = old.next_at
-    elif old and old.is_on and old.next_at is None and old.definition.schedule == schedule:
+    elif schedule.at and old and old.is_on and old.next_at is None and old.definition.schedule == schedule:
         next_at = None  # it has had its one run, whichever zone the owner moves to
     elif schedule.at:  # even in the past: it is then a missed slot
         next_at = times.following(schedule, zone, 0, 0)
