@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from conway.agent.retry import retry_after
+from conway.agent.text import printable
 from conway.agent.types import ENDED, Task
 from conway.errors import ConwayError, Transient
 from conway.journal import tasks
@@ -99,6 +100,11 @@ def send_parts(rt: Runtime, message: Message, place: str, parts: list[str], send
 
 def subject(rt: Runtime, message: Message) -> Task | None:
     return tasks.get(rt.journal, message.task_id) if message.task_id else None
+
+
+def wording(rt: Runtime, message: Message) -> str:
+    """What the owner is asked to approve must be what they see, so there hidden characters are spelled out."""
+    return rt.mask(printable(message.text) if message.kind == "waiting" else message.text)
 
 
 def is_chatter(message: Message, task: Task | None) -> bool:

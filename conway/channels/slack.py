@@ -75,7 +75,7 @@ def send(rt: Runtime, message: Message) -> None:
             raise kind(f"Slack refused a post to {channel or 'the webhook'}: {error}") from None
 
     room = MAX_TEXT - 200  # for the hint
-    parts = chat.split(rt.mask(message.text), room, lambda part: len(_escaped(part)))
+    parts = chat.split(chat.wording(rt, message), room, lambda part: len(_escaped(part)))
     chat.send_parts(rt, message, f"slack {channel}", parts, post)
 
 

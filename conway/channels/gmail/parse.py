@@ -118,7 +118,7 @@ def _content(part: EmailMessage, depth: int) -> Content:
     ):
         return Content(files=[Attachment(name or f"attachment{mimetypes.guess_extension(kind) or ''}", data)])
     text = _decoded(data, part.get_content_charset("utf-8"))
-    text = (html.readable(text) if kind == "text/html" else text).replace("\r\n", "\n").replace("\0", "").strip()
+    text = re.sub(r"\r\n?", "\n", html.readable(text) if kind == "text/html" else text).replace("\0", "").strip()
     if earlier := EARLIER.search(text):
         text = text[: earlier.start()] + quote(text[earlier.start() :])
     return Content(text)

@@ -2,7 +2,9 @@
 
 import logging
 from functools import cache
+from itertools import count
 
+from conway.agent.retry import backoff
 from conway.channels import inbox
 from conway.channels.shapes import Source
 from conway.channels.telegram import bot, commands, send, updates
@@ -18,6 +20,18 @@ SETTLE = 0.8  # seconds for the rest of an album to arrive
 LOOK_AGAIN = 1.0  # an update that is not acknowledged ends every long poll at once
 CUT_OFF = "The standby is out of reach, so only commands are heard"
 TAKEN_OVER = "The standby seems to have taken over the bot, so this node has stopped listening"
+
+
+def persist(rt: Runtime) -> None:
+    """Wait out an outage here. The usual waits grow to minutes, and an owner with a command will not wait so long."""
+    for failures in count(1):
+        try:
+            return poll(rt)
+        except Transient as error:
+            health.record(rt.journal, SOURCE, str(error))
+            if rt.stopping.wait(backoff(min(failures, 4), error.retry_after)) or not bot.is_set_up(rt):
+                break
+    return None
 
 
 def poll(rt: Runtime) -> None:
@@ -114,4 +128,4 @@ def _offer_menu(rt: Runtime, token: str | None) -> None:
     send.attempt(rt, "setMyCommands", commands=[{"command": name, "description": menu[name]} for name in menu])
 
 
-BOT_CHAT = Source(SOURCE, lambda rt: 0 if bot.is_set_up(rt) else None, poll)
+BOT_CHAT = Source(SOURCE, lambda rt: 0 if bot.is_set_up(rt) else None, persist)

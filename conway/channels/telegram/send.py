@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Any
 
 from conway.agent.reports import describe
-from conway.agent.text import printable
 from conway.agent.types import Task
 from conway.channels import chat
 from conway.channels.shapes import Channel
@@ -41,12 +40,10 @@ def send(rt: Runtime, message: Message) -> None:
         if task and task.state == "running" and message.address:
             attempt(rt, "sendChatAction", chat_id=chat_id, action="typing")
         return
-    text, buttons = message.text, {}
+    text, buttons = chat.wording(rt, message), {}
     # Buttons answer what the task asks now, so a message that has grown stale in the outbox gets none.
-    if task and task.state == message.kind and text == describe(task, task.state):
+    if task and task.state == message.kind and message.text == describe(task, task.state):
         text, buttons = f"{text}\n\n{HINTS.get(task.needs or '', '')}".strip(), _buttons(rt, task)
-    if message.kind == "waiting":  # what the owner approves must be what they see
-        text = printable(text)
 
     def post(part: str, last: bool) -> None:
         request = _request(rt, chat_id, task) if task else None
@@ -54,7 +51,7 @@ def send(rt: Runtime, message: Message) -> None:
         if task:
             link(rt, chat_id, sent, task, from_owner=False)
 
-    chat.send_parts(rt, message, f"telegram {chat_id}", split(rt.mask(text)), post)
+    chat.send_parts(rt, message, f"telegram {chat_id}", split(text), post)
 
 
 def split(text: str) -> list[str]:
