@@ -6,14 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from conway.agent.spec import Spec
+from conway.agent.types import Next
 from conway.channels import chat
 from conway.channels import slack as channel
 from conway.errors import ConwayError
-from conway.journal import outbox
+from conway.journal import outbox, tasks
 from conway.tasks.deliver import alarm, deliver
 from tests.standins.model import bash, call, plan
 from tests.standins.server import HANG_UP, Response
 from tests.standins.slack import Slack
+from tests.standins.telegram import Telegram
 
 
 @pytest.fixture
@@ -103,6 +106,20 @@ def test_notices_wait_out_an_outage_which_status_shows(conway, slack, open_runti
     deliver(rt, "owner")
     alarm(rt, "third")
     assert slack.texts() == ["first", "second", "third"]
+
+
+def test_trouble_goes_once_to_the_chosen_channel(conway, slack, open_runtime):
+    conway.configure('channel = "slack"')
+    with Telegram() as telegram:
+        conway.env |= telegram.env
+        rt = open_runtime()
+        for to in (Next("failed", "It broke"), Next("waiting", "Which?", "answer"), Next("done", proof="steps")):
+            tasks.move(rt.journal, tasks.create(rt.journal, "A chore", Spec(), tasks.Origin()), to)
+            deliver(rt, "owner")
+    assert not telegram.requests and slack.texts() == [
+        "Task 1 failed: A chore\n\nIt broke",
+        'Task 2 needs you: A chore\n\nWhich?\n\nNext: conway reply 2 "…"',
+    ]
 
 
 def test_the_credentials_are_tried_without_a_post(conway, slack, open_runtime):
