@@ -377,6 +377,9 @@ def test_the_commands(conway):
     assert (listed["state"], [run["outcome"] for run in listed["history"]]) == ("disabled", ["done", "gated"])
     assert len(conway.json("cron", "enable", "hi")["next"]) == 3
     conway("cron", "remove", "hi")
+    del conway.env["ANTHROPIC_API_KEY"]
+    write_jobs(conway, job())
+    assert "No model key" in conway.refuses("cron", "run", "digest")
     assert "no job hi" in conway.refuses("cron", "next", "hi")
     (conway.home / "CRON.json").write_text("{oops")
     assert "line 1" in conway.refuses("cron", "add", "new", "x", "--every", "1h")

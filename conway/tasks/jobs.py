@@ -14,6 +14,7 @@ from conway.channels.shapes import Source
 from conway.errors import ConwayError, Refused, Transient
 from conway.journal import health, jobs, steps
 from conway.journal.tasks import Origin
+from conway.models.call import require
 from conway.runtime import Runtime, locks
 from conway.schedule import book, file, runs
 from conway.schedule.file import Job
@@ -47,6 +48,8 @@ def tick(rt: Runtime, now: float | None = None) -> None:
 def run_now(rt: Runtime, name: str, force: bool) -> Run:
     """One run outside the schedule, even of a job that is disabled. `force` skips its `when` command."""
     journal, job = rt.journal, book.get(rt, name).definition
+    if not locks.cluster_is_up(rt.home) and not (spec := work_of(rt, job)[1]).steps:
+        require(rt, spec.model)  # or the run would stay queued, and start by surprise once there is a key
     runs.settle(rt, time.time())
     with journal.write(durable=True):
         run = runs.under_way(journal, name)
