@@ -1,7 +1,5 @@
 """Steps as lines for a terminal."""
 
-from textwrap import indent
-
 from conway.agent import prompts
 from conway.agent.text import clip, dollars, one_line
 from conway.agent.types import Step, Task
@@ -14,7 +12,7 @@ def state(task: Task) -> str:
 
 
 def opening(step: Step) -> str:
-    head = f"{step.n:>3}. " + indent(clip(prompts.action(step), 2000), MARGIN).lstrip()
+    head = f"{step.n:>3}. " + _behind(MARGIN, clip(prompts.action(step), 2000)).lstrip()
     return f"{head}\n{MARGIN}({one_line(step.thought, 300)})" if step.thought else head
 
 
@@ -28,5 +26,9 @@ def closing(step: Step, limit: int) -> str:
         facts.append(dollars(step.cost_usd))
     if step.reason:
         facts.append(one_line(step.reason, 300))
-    lines = [indent(clip(step.output.rstrip(), limit), "│ "), " · ".join(facts), step.feedback]
-    return indent("\n".join(line for line in lines if line), MARGIN)
+    lines = [_behind("│ ", clip(step.output.rstrip(), limit)), " · ".join(facts), step.feedback]
+    return _behind(MARGIN, "\n".join(line for line in lines if line))
+
+
+def _behind(margin: str, text: str) -> str:
+    return text and margin + text.replace("\n", "\n" + margin)

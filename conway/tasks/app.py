@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from celery import Celery
-from celery.exceptions import Ignore
 
 from conway.agent.types import StepState
 from conway.journal import health, outbox
@@ -29,15 +28,17 @@ _chores: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 def _stage(name: str, ready: StepState, work: Callable[[Call], int | None]) -> Any:
-    def run(step_id: int) -> None:
+    def run(self: Any, step_id: int) -> None:
         try:
             next_step = stage.run(rt, step_id, ready, work)
         except stage.Stop:
-            raise Ignore from None
+            # Celery sends no event for `Ignore`, so Flower would show the stage as started for ever.
+            self.request.chain = None
+            return
         if next_step:
             publish(next_step, "new")
 
-    return app.task(name=f"conway.{name}")(run)
+    return app.task(name=f"conway.{name}", bind=True)(run)
 
 
 STAGES = {
@@ -50,7 +51,9 @@ STAGES = {
 def publish(step_id: int, state: str) -> None:
     """Send the chain choose → execute → evaluate, from the stage that the step has reached."""
     first, *rest = list(STAGES.values())[list(STAGES).index(state) :]
-    _send(first, step_id, chain=[later.si(step_id) for later in reversed(rest)])
+    # Flower shows this in place of the arguments.
+    label = rt.journal.value("SELECT 'task ' || task_id || ', step ' || n FROM steps WHERE id = ?", step_id)
+    _send(first, step_id, argsrepr=label, chain=[later.si(step_id).set(argsrepr=label) for later in reversed(rest)])
 
 
 def pump(alone: bool = False) -> None:
