@@ -7,7 +7,7 @@ logging:
   stderr: true
 snapshot:
   interval: 24h
-  retention: 168h
+  retention: ${CONWAY_RETENTION} # a week for a backup, a day for a standby
 dbs:
   - path: ${CONWAY_DB}
     meta-path: ${CONWAY_LITESTREAM_META}

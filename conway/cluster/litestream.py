@@ -27,6 +27,7 @@ class Replica:
     url: str
     key: Path | None = None
     host_key: str | None = None
+    retention: str = "168h"
 
 
 def program(config: Config) -> str:
@@ -113,6 +114,7 @@ def _environment(home: Home, replica: Replica) -> dict[str, str]:
         "CONWAY_LITESTREAM_SOCKET": _socket(home),
         "CONWAY_LITESTREAM_META": _memory(home),
         "CONWAY_REPLICA": replica.url,
+        "CONWAY_RETENTION": replica.retention,
         "CONWAY_REPLICA_KEY": replica.key or "",
         "CONWAY_REPLICA_HOST_KEY": replica.host_key or "",
     }

@@ -65,9 +65,9 @@ def ask(home: Home, what: str, argument: Any = None, timeout: float = TIMEOUT) -
 
 
 def by_chat(home: Home, command: str) -> str:
-    """A chat has no --force, so there the owner insists by sending a command again."""
+    """The owner has been warned there, and has confirmed, which for detach is as good as --force."""
     try:
-        return str(ask(home, command, "again" if command == "detach" else False))
+        return str(ask(home, command, command == "detach"))
     except ConwayError as error:
         return str(error)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from conway.cluster.failover.machine import passes
 from conway.cluster.failover.state import clock, permit, role
 from conway.errors import ConwayError, Transient
 from conway.journal.db import Journal
@@ -64,7 +65,7 @@ def gate(home: Home, pulse: Pulse) -> None:
         if permit(home).mode != "open":  # or else the standby has made its promise meanwhile
             raise Transient(LAPSED) from None
         return
-    if clock() >= started + given.lease or permit(home).mode == "closed":
+    if not passes(permit(home).mode == "closed", started, given.lease, clock()):
         raise Transient(LAPSED)
 
 

@@ -37,6 +37,7 @@ def install(rt: Runtime, incoming: Path) -> None:
 def arrive(rt: Runtime, node: Role) -> bool:
     """Call before leading. It does nothing unless the other node led last, and may be cut short at any point."""
     journal, new = rt.journal, state.folder(rt.home) / "new"
+    rt.refresh()  # keys may have been synced since this process started
     last = journal.rows("SELECT node, last_task, at FROM takeovers ORDER BY id DESC LIMIT 1")
     leader, inherited, since = last[0] if last else ("primary", 0, 0)
     with journal.write(durable=True):

@@ -49,7 +49,9 @@ def replica(home: Home, epoch: int) -> Replica:
     host = f"[{at.host}]" if ":" in at.host else at.host
     host_key = next(key for kind in PREFERRED for key in at.host_keys if key.startswith(f"{kind} "))
     url = f"sftp://{quote(at.user)}@{host}:{at.port}{quote(at.root)}/live-{epoch}"
-    return Replica(url, state.folder(home) / "key", host_key)
+    return Replica(
+        url, state.folder(home) / "key", host_key, "24h"
+    )  # pulses make many files, and nobody needs their past
 
 
 def connect(home: Home, *command: str) -> subprocess.Popen[bytes]:

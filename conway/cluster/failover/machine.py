@@ -67,6 +67,11 @@ class Primary(NamedTuple):
     ask: Ask = ""
 
 
+def kept(node: Standby | Primary) -> list[object]:
+    """The fields that outlive a restart."""
+    return list(node[: 6 if isinstance(node, Standby) else 2])
+
+
 def boot(saved: Standby, now: float) -> Standby:
     """Always disarmed: a power cut may have taken acknowledged files with it."""
     s = Standby(saved.phase, saved.epoch, saved.led, saved.seen, saved.lagging, saved.seal, since=now, heard_at=now)
@@ -177,3 +182,8 @@ def acknowledged(p: Primary, before: Primary, started: float, lease: float) -> P
     if not p.epoch or p.epoch != before.epoch:
         return p
     return p._replace(promised=False, gating=0 if before.promised else p.epoch, until=started + lease)
+
+
+def passes(superseded: bool, started: float, lease: float, now: float) -> bool:
+    """The gate's last look, once the standby has a pulse that was committed after `started` and after the intent."""
+    return not superseded and now < started + lease

@@ -11,12 +11,12 @@ from typing import Any
 
 from conway.agent.text import one_line
 from conway.cluster import children, litestream, replace
-from conway.cluster.failover import control, door, epochs, handover, link, state
-from conway.cluster.failover.machine import Primary, Standby
+from conway.cluster.failover import control, door, epochs, handover, link, state, travel
+from conway.cluster.failover.machine import Primary, Standby, kept
 from conway.errors import ConwayError
 from conway.runtime import Runtime, locks
 from conway.settings.edit import set_variable
-from conway.settings.home import Home, write_text
+from conway.settings.home import Home, read_text, write_text
 from conway.settings.load import read_env
 from conway.settings.secrets import variable
 
@@ -59,7 +59,7 @@ def init(rt: Runtime, target: str, options: list[str], program: str, confined: b
     else:  # whatever the standby remembers from before is behind this journal
         with rt.journal.write(durable=True):
             rt.journal.run("UPDATE pulse SET epoch = max(epoch, ?) + 1", there["epoch"])
-    state.save(home, "primary", list(Primary(following=adopts, promised=not adopts)[:2]))
+    state.save(home, "primary", kept(Primary(following=adopts, promised=not adopts)))
     steps = ["`conway standby sync`"] + ["`conway standby run` on the standby"] * (not there["running"])
     steps += ["`conway up`"] * (not locks.cluster_is_up(home)) + ["`conway failback`"] * adopts
     first = "This machine will take up the standby's journal." if adopts else "The standby is set up."
@@ -75,7 +75,7 @@ def become_standby(rt: Runtime) -> None:
     litestream.program(rt.config)
     children.redis(home)
     if state.role(home) is None:
-        state.save(home, "standby", list(Standby()[:6]))
+        state.save(home, "standby", kept(Standby()))
     epochs.root(home).mkdir(exist_ok=True)
 
 
@@ -107,11 +107,12 @@ def accept(rt: Runtime, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def variables(rt: Runtime) -> dict[str, str]:
-    """All of .env, and those keys in the environment that Conway itself would use."""
+    """All of .env, passwords in the settings, and those keys in the environment that Conway itself would use."""
     declared = set(map(variable, rt.settings.secrets))
     given = {name: text for name, text in os.environ.items() if text and (SERVICES.match(name) or name in declared)}
     stored = {variable(name): text for name, text in read_env(rt.home).items()}
-    return {name: text for name, text in (stored | given).items() if name not in OF_ONE_MACHINE}
+    written = travel.hidden(rt, read_text(rt.home.toml)) if rt.home.toml.exists() else {}
+    return {name: text for name, text in (written | stored | given).items() if name not in OF_ONE_MACHINE}
 
 
 def sync(rt: Runtime) -> list[str]:

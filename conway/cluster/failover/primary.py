@@ -23,13 +23,11 @@ from conway.journal.db import migrations
 from conway.runtime import Runtime
 
 log = logging.getLogger(__name__)
-KEPT = 2  # the fields of `Primary` that outlive a restart
 ALARM = (
     "The primary has lost touch with its standby, and has paused. If the standby lives, it takes over and says so. "
     "If it is gone for good, run `conway standby detach --force` on the primary, or send /detach."
 )
 RISK = "The standby cannot be reached. If it is alive it may be active, and then both would do the same work."
-INSIST_WITHIN = 120
 
 
 class PrimaryNode:
@@ -46,7 +44,7 @@ class PrimaryNode:
         self._reply: Reply | None = None
         self._news: dict[str, Any] = {}
         self._started = self._fine_at = clock()
-        self._heard_at = self._unfit_until = self._warned_at = self._idle_at = NEVER
+        self._heard_at = self._unfit_until = self._idle_at = NEVER
         self._unheard, self._problem, self._alarmed = "", "", False
         self._working = any(child.process for child in cluster.children)
 
@@ -96,8 +94,8 @@ class PrimaryNode:
         with self._lock:
             old, new = self.p, rule(self.p)
             if new != old and not self._over.is_set():
-                if old[:KEPT] != new[:KEPT]:
-                    state.save(self.home, "primary", list(new[:KEPT]))
+                if machine.kept(old) != machine.kept(new):
+                    state.save(self.home, "primary", machine.kept(new))
                 self.p = new
                 self._publish()
 
@@ -235,23 +233,20 @@ class PrimaryNode:
         self._change(lambda p: p._replace(ask="failback"))
         return "The work comes back to the primary once the standby's running steps end."
 
-    def _leave(self, p: Primary, reply: Reply | None, force: Any) -> str:
+    def _leave(self, p: Primary, reply: Reply | None, force: bool) -> str:
         if reply and p.following and reply.phase not in ("idle", "watching"):
             raise ConwayError("The standby is active. Bring the work back first, with `conway failback`.")
         if reply and not p.following:
             self._change(lambda p: p._replace(ask="detach"))
-            if not self._over.wait(self.terms.lease):
-                self._change(lambda p: p._replace(ask=""))
-                raise ConwayError("The standby did not agree in time. Look at `conway status`, and try again.")
-        elif force is True or (force == "again" and 2 < clock() - self._warned_at < INSIST_WITHIN):
-            self._detach()
-        else:
-            self._warned_at = clock()
-            how = "send this command again within two minutes" if force else "add --force"
-            risk = "This machine's journal is behind the standby's." if p.following else RISK
-            raise ConwayError(f"{risk} If the standby is off for good, {how}.")
+            self._over.wait(self.terms.lease)
         with self._lock:
-            return "The standby is detached. The primary goes on alone."
+            if not self._over.is_set() and not force:
+                self._change(lambda p: p._replace(ask=""))
+                risk = "This machine's journal is behind the standby's." if p.following else RISK
+                raise ConwayError(f"{risk} If the standby is off for good, add --force.")
+            if not self._over.is_set():
+                self._detach()
+        return "The standby is detached. The primary goes on alone."
 
     def _status(self, p: Primary, reply: Reply | None) -> dict[str, Any]:
         now = clock()

@@ -21,7 +21,6 @@ from conway.journal.db import migrations
 from conway.runtime import Runtime
 
 log = logging.getLogger(__name__)
-KEPT = 6  # the fields of `Standby` that outlive a restart
 LEADING = ("active", "draining")
 STOPPING = "it is stopping"
 TROUBLE = (ConwayError, OSError, sqlite3.Error)
@@ -86,7 +85,7 @@ class StandbyNode:
                 epochs.flush(self.home)
             if new.phase != "offering" or old.phase != "offering":
                 epochs.offer(self.home).unlink(missing_ok=True)
-            state.save(self.home, "standby", list(new[:KEPT]))
+            state.save(self.home, "standby", machine.kept(new))
             self.s = new
             if new.phase == "watching":
                 epochs.grant(self.home, new.epoch)

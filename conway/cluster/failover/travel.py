@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ from conway.cluster.failover.state import Role
 from conway.cluster.replace import shelf
 from conway.errors import ConwayError
 from conway.runtime import Runtime
+from conway.schedule.file import MAX_CHARACTERS
 from conway.settings.home import Home, read_text, write_text
 from conway.settings.load import load
 
 SETTINGS, JOBS = "conway.toml", "CRON.json"
 FIXED = (SETTINGS, JOBS, "HEARTBEAT.md")
+LABEL = re.compile(r"\[secret:(\w+)\]")
 STAYS = (("broker_url",), ("failover", "litestream"))
 
 
@@ -49,6 +51,11 @@ class Packer:
         if self._stamps.get(name, ()) == stamp:
             return
         with suppress(ConwayError, ValueError, RecursionError):  # the last good version of a broken file travels
+            try:
+                rt.config = load(rt.home)  # for the secrets that there are now
+            except ConwayError:
+                if name == SETTINGS:
+                    raise
             text = self._outgoing(name) if stamp else None
             if rt.journal.value("SELECT text FROM files WHERE name = ?", name) != (text and rt.mask(text)):
                 rt.journal.run("REPLACE INTO files VALUES (?, ?, ?)", name, text, self._node)
@@ -56,9 +63,8 @@ class Packer:
 
     def _outgoing(self, name: str) -> str:
         home = self._rt.home
-        text = read_text(source(home, name))
+        text = read_text(source(home, name), MAX_CHARACTERS)
         if name == SETTINGS:
-            load(home)
             return _with_local(text, "")
         if name == JOBS:
             guests = {str(guest(home, row[0])): row[0] for row in self._rt.journal.rows("SELECT name FROM files")}
@@ -71,7 +77,7 @@ def unpack(rt: Runtime, node: Role, everything: bool) -> Path | None:
     """Write out what the other node changed. Returns where this node's own versions are kept, if any differed."""
     home, kept = rt.home, None
     files = {row["name"]: row for row in rt.journal.rows("SELECT * FROM files")}
-    guests = {}
+    first, guests = not rt.journal.value("SELECT count(*) FROM takeovers"), {}
     for name, row in files.items():
         if name not in FIXED and row["text"] is not None and (everything or row["node"] != node):
             guests[name] = str(path := guest(home, name))
@@ -83,10 +89,10 @@ def unpack(rt: Runtime, node: Role, everything: bool) -> Path | None:
         path, text = home.path / name, files[name]["text"]
         old = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else None
         if name == SETTINGS:
-            text = _with_local(_unmask(rt, text or ""), old or "")
+            text = _with_local(_unmask(rt, text or "", hidden(rt, old or "")), old or "")
         elif text is not None:
             text = _repoint(_unmask(rt, text), guests) if name == JOBS else _unmask(rt, text)
-        if text != old and old is not None and node == "primary":
+        if text != old and old is not None and (node == "primary" or first):
             shutil.copy(path, kept := kept or shelf(home, "files"))
         if text is None:
             path.unlink(missing_ok=True)
@@ -108,7 +114,7 @@ def guest(home: Home, name: str) -> Path:
 def task_files(jobs: str) -> list[str]:
     def walk(value: Any) -> Iterator[str]:
         if isinstance(value, dict) and value.get("kind") == "task_file" and isinstance(value.get("path"), str):
-            yield value["path"]
+            yield value["path"].strip()
         for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
             yield from walk(inner)
 
@@ -119,7 +125,7 @@ def _repoint(jobs: str, paths: dict[str, str]) -> str:
     """In place, so that the rest keeps its layout."""
 
     def swap(found: re.Match[str]) -> str:
-        path = paths.get(json.loads(found[2]))
+        path = paths.get(json.loads(found[2]).strip())
         return found[0] if path is None else found[1] + json.dumps(path, ensure_ascii=False)
 
     return re.sub(r'("path"\s*:\s*)("(?:[^"\\]|\\.)*")', swap, jobs)
@@ -150,6 +156,14 @@ def _with_local(settings: str, local: str) -> str:
     return tomlkit.dumps(document)
 
 
-def _unmask(rt: Runtime, text: str) -> str:
-    """A value that is also in .env was masked on the way. This node's own .env gives it back."""
-    return re.sub(r"\[secret:(\w+)\]", lambda found: rt.secrets.get(found[1]) or found[0], text)
+def hidden(rt: Runtime, text: str) -> dict[str, str]:
+    """The values that masking takes out of a text, such as the password in a URL, by their names."""
+    parts = LABEL.split(rt.mask(text))
+    found = re.fullmatch("(.+?)".join(map(re.escape, parts[::2])), text) if parts[1:] else None
+    values = zip(parts[1::2], found.groups(), strict=True) if found else ()
+    return {name: value for name, value in values if not LABEL.fullmatch(value)}
+
+
+def _unmask(rt: Runtime, text: str, known: Mapping[str, str] = {}) -> str:
+    """Secrets were masked on the way. This node's own copies of them go back in."""
+    return LABEL.sub(lambda found: known.get(found[1]) or rt.secrets.get(found[1]) or found[0], text)

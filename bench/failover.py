@@ -1,0 +1,120 @@
+"""Takeover with the default timers and a 100 MB journal, and what the gate costs, over a link of 30 ms round trip."""
+
+import json
+import os
+import queue
+import socket
+import statistics
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+from conway.agent.spec import Spec
+from conway.cluster.failover import handover, orders
+from conway.cluster.failover.load import Load
+from conway.cluster.failover.rig import Rig
+from conway.journal import steps, tasks
+from conway.runtime import Runtime
+
+ROUND_TRIP = 0.030
+JOURNAL_BYTES = 100_000_000
+
+
+def delayed(port):
+    """A relay that holds every packet for half the round trip. Returns its port."""
+    listener = socket.create_server(("127.0.0.1", 0))
+
+    def spawn(work, *args):
+        threading.Thread(target=work, args=args, daemon=True).start()
+
+    def read(source, line):
+        with suppress(OSError):
+            while data := source.recv(1 << 18):
+                line.put((time.monotonic() + ROUND_TRIP / 2, data))
+        line.put(None)
+
+    def write(target, line):
+        with suppress(OSError):
+            for due, data in iter(line.get, None):
+                time.sleep(max(due - time.monotonic(), 0))
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def accept():
+        while True:
+            ends = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+            for source, target in (ends, ends[::-1]):
+                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                spawn(read, source, line := queue.SimpleQueue())
+                spawn(write, target, line)
+
+    spawn(accept)
+    return listener.getsockname()[1]
+
+
+def fill(home):
+    """Finished steps whose output hardly compresses. One word each keeps the search index out of the measurement."""
+    with closing(Runtime(home).journal) as journal, journal.write():
+        for _ in range(JOURNAL_BYTES // 400_000):
+            task = tasks.create(journal, "Old work", Spec(), tasks.Origin("bench"), state="done")
+            for _ in range(20):
+                steps.add(journal, task.id, state="done", tool="bash", output=os.urandom(10_000).hex())
+
+
+def timed(work):
+    started = time.monotonic()
+    work()
+    return time.monotonic() - started
+
+
+def measure(rig, load):
+    primary, standby = rig.primary, rig.standby
+    fill(primary.home)
+    found = {"journal_mb": round(primary.home.journal.stat().st_size / 1e6), "round_trip_ms": ROUND_TRIP * 1000}
+    rig.pair("127.0.0.1", delayed(rig.listen()))
+    standby.start()
+    primary.start()
+    found["armed_s"] = round(timed(lambda: rig.wait(rig.armed, "the standby to arm", 600)), 1)
+
+    rt = load.runtime(primary)
+    time.sleep(10)  # Litestream follows its first upload with a snapshot
+    alone = sorted(timed(rt.gate) for _ in range(20))
+    before = handover.position(rt)[1]
+    with ThreadPoolExecutor(16) as pool:
+        together = list(pool.map(timed, [rt.gate] * 64))
+    found |= {
+        "gate_ms_median": round(statistics.median(alone) * 1000),
+        "gate_ms_max": round(alone[-1] * 1000),
+        "gate_ms_median_16_at_once": round(statistics.median(together) * 1000),
+        "syncs_for_64_gates_16_at_once": handover.position(rt)[1] - before,
+    }
+
+    load.feed(primary, backlog=24)
+    rig.wait(lambda: load.by(primary) >= 12, "the primary to work")
+    taken = timed(lambda: (primary.cut_power(), rig.wait(lambda: load.by(standby), "the standby to work")))
+    load.stop()
+    rig.wait(lambda: load.settled(standby), "the standby to finish")
+    primary.start()
+    rig.wait(lambda: primary.status()["phase"] == "active", "the primary to start")
+    back = timed(lambda: orders.failback(primary.home, lambda text: None))
+    return found | {"promoted_s": round(taken, 1), "failback_s": round(back, 1), **load.tally()}
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory(prefix="conway-bench-", dir="/tmp") as folder,
+        closing(Rig(Path(folder), "")) as rig,
+        closing(Load(rig.folder)) as load,
+    ):
+        try:
+            print(json.dumps(measure(rig, load)))
+        except BaseException as error:
+            error.add_note(rig.primary.log.read_text() + rig.standby.log.read_text())
+            raise
+
+
+if __name__ == "__main__":
+    main()

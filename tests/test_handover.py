@@ -1,0 +1,179 @@
+"""The gate, and what a node makes of the other's journal: files, folders and whose work is whose."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from conway.agent.spec import make_spec
+from conway.cluster import failover, litestream, replace
+from conway.cluster.failover import gate, handover, pairing, placement, state, travel
+from conway.errors import Away, Transient
+from conway.journal import steps, tasks
+from conway.runtime import Runtime
+from conway.runtime.tool import Call
+from conway.settings.home import Home
+from conway.tasks import intake
+from conway.tasks.execute import execute
+from tests.harness import until
+
+
+@pytest.fixture
+def nodes(open_runtime, tmp_path):
+    primary, standby = open_runtime(), Runtime(Home(tmp_path / "standby"))
+    for rt, node in ((primary, "primary"), (standby, "standby")):
+        state.save(rt.home, node, [])
+        failover.attach(rt)
+    handover.arrive(primary, "primary")
+    yield primary, standby
+    standby.journal.close()
+
+
+def move(source, target):
+    source.refresh()
+    travel.Packer(source, state.role(source.home)).pack()
+    replace.copy(source.home.journal, incoming := target.home.run / "incoming.db")
+    handover.install(target, incoming)
+    assert handover.arrive(target, state.role(target.home))
+
+
+def task(rt, source="terminal", **spec):
+    return tasks.create(rt.journal, "Do it", make_spec(spec, "test"), tasks.Origin(source))
+
+
+def waits(rt, task, stage="choosing", **step):
+    step_id = steps.add(rt.journal, task.id, state=stage, **step)
+    try:
+        rt.place(tasks.get(rt.journal, task.id), steps.get(rt.journal, step_id))
+    except Away as error:
+        return str(error)
+    return None
+
+
+def test_host_actions_wait_for_the_machine_that_they_were_written_for(nodes, conway):
+    primary, standby = nodes
+    conway.configure('[commands.prune]\nrun = "true"\n[commands.ping]\nrun = "true"\nnode = "any"')
+    tied = [task(primary, steps=["prune"]), task(primary, checks=["true"]), task(primary, workdir=str(conway.work)),
+            task(primary, steps=["true"], node="primary"), task(primary, workdir="/no/such", node="any")]  # fmt: skip
+    anywhere, model = task(primary, steps=["true"], node="any"), task(primary)
+    move(primary, standby)
+    assert all("Waiting for the primary" in waits(standby, each) for each in tied)
+    assert not waits(standby, anywhere) and not waits(standby, model)
+    assert not waits(standby, model, "executing", tool="bash", args={"command": "ls"})
+    assert waits(standby, model, "executing", tool="bash", args={"command": "ls", "host": True})
+    assert waits(standby, anywhere, "executing", tool="command", args={"name": "prune"})
+    assert not waits(standby, model, "executing", tool="command", args={"name": "ping"})
+
+    typed, scheduled = task(standby, steps=["true"]), task(standby, "job", steps=["true"])
+    assert not waits(standby, typed) and waits(standby, scheduled)
+    move(standby, primary)
+    assert "Waiting for the standby" in waits(primary, typed)
+    assert not any(waits(primary, each) for each in (*tied, scheduled, task(primary, steps=["true"])))
+
+
+def test_a_task_that_lost_its_workdir_is_told_once_and_keeps_its_past(nodes):
+    primary, standby = nodes
+    began, fresh = task(primary), task(primary)
+    steps.add(primary.journal, began.id, state="done", tool="http", effect="outside", intent_at=1, ok=True)
+    (primary.home.work / "3").mkdir(parents=True)  # of a task that the standby never heard of
+    move(primary, standby)
+    assert tasks.get(standby.journal, began.id).workdir == str(standby.home.work / "1")
+    with pytest.raises(steps.Superseded):
+        waits(standby, began, "executing", tool="bash", args={"command": "cat draft"})
+    story = steps.of_task(standby.journal, began.id)
+    assert [(step.tool, step.state) for step in story] == [("http", "done"), ("moved", "done"), (None, "new")]
+    assert story[1].output == placement.MOVED
+    assert not waits(standby, began) and not waits(standby, fresh)
+    move(standby, primary)
+    assert not waits(primary, began)  # it did nothing there, and is back with its files
+    assert not (primary.home.work / "3").exists()
+
+
+def test_files_travel_both_ways_and_secrets_do_not(nodes, conway):
+    primary, standby = nodes
+    url = "https://me:made-up-password@example.com/graphql"
+    conway.configure(f'broker_url = "redis://10.0.0.1"\n# mine\n[linear]\nurl = "{url}"\n')
+    (conway.user / "site").mkdir()
+    (conway.user / "tâche.md").write_bytes("\ufeff---\r\nworkdir: site\r\nsteps: [make]\r\n---\r\n".encode())
+    job = {"id": "a", "payload": {"kind": "task_file", "path": "~/tâche.md"}}
+    (conway.home / "CRON.json").write_text(json.dumps({"jobs": [job]}))
+    (conway.home / "HEARTBEAT.md").write_text("old")
+    primary.refresh()
+    pairing.receive(standby.home, pairing.variables(primary))
+    move(primary, standby)
+    assert not any(b"made-up-password" in path.read_bytes() for path in standby.home.path.glob("journal.db*"))
+    assert standby.settings.linear.url == url and standby.settings.broker_url is None
+    (path,) = travel.task_files((standby.home.path / "CRON.json").read_text())
+    spec = intake.read_task_file(travel.source(standby.home, path))[1]
+    assert spec.workdir == str(conway.user / "site") and spec.steps[0].args == {"command": "make"}
+
+    # Both are edited during the outage.
+    (conway.home / "HEARTBEAT.md").write_text("edited on the primary")
+    with standby.home.toml.open("a") as file:
+        file.write('[http]\nallow = ["example.com"]\n')
+    (standby.home.path / "pinned.md").write_text("Pinned there")
+    jobs = json.loads((standby.home.path / "CRON.json").read_text())
+    jobs["jobs"].append({"id": "b", "payload": {"kind": "task_file", "path": "pinned.md"}})
+    (standby.home.path / "CRON.json").write_text(json.dumps(jobs))
+    before = primary.home.toml.read_text()
+    move(standby, primary)
+    assert (conway.home / "HEARTBEAT.md").read_text() == "edited on the primary"
+    assert primary.settings.http.allow == ["example.com"] and primary.settings.broker_url == "redis://10.0.0.1"
+    assert url in primary.home.toml.read_text() and "# mine" in primary.home.toml.read_text()
+    assert next(conway.home.glob("kept/files-*/conway.toml")).read_text() == before
+    mine, theirs = travel.task_files((conway.home / "CRON.json").read_text())
+    assert mine == "~/tâche.md" and travel.source(primary.home, theirs).read_text() == "Pinned there"
+
+    conway.configure("concurrency = [")  # half-way through an edit
+    (conway.home / "HEARTBEAT.md").unlink()
+    move(primary, standby)
+    assert standby.settings.http.allow == ["example.com"] and not (standby.home.path / "HEARTBEAT.md").exists()
+
+
+def test_steps_that_come_together_share_a_sync_that_began_after_they_came(open_runtime, monkeypatch):
+    rt, syncs, go = open_runtime(), [], threading.Event()
+    monkeypatch.setattr(litestream, "sync", lambda home, timeout: (syncs.append(1), go.wait(60)))
+    pulse, arrived = gate.Pulse(rt.home), []
+
+    class Counting:
+        def __enter__(self, lock=pulse._lock):
+            arrived.append(1)
+            lock.acquire()
+
+        def __exit__(self, *error, lock=pulse._lock):
+            lock.release()
+
+    pulse._lock = Counting()
+    with ThreadPoolExecutor(9) as pool:
+        first = pool.submit(pulse.send, 1, 60)
+        until(lambda: syncs)
+        rest = [pool.submit(pulse.send, 1, 60) for _ in range(8)]
+        until(lambda: len(arrived) == 9)
+        go.set()
+    assert len(syncs) == 2 and len({each.result() for each in rest}) == 1 and rest[0].result() > first.result()
+
+
+def test_reads_skip_the_gate_and_effects_do_not(nodes, serve, conway):
+    rt, server = nodes[0], serve()  # no supervisor runs, so the gate is closed
+    conway.configure(f'[http]\nallow = ["{server.url.removeprefix("http://")}"]')
+    rt.refresh()
+    mine = task(rt)
+
+    def request(method):
+        args = {"method": method, "url": server.url}
+        step_id = steps.add(rt.journal, mine.id, state="executing", tool="http", args=args)
+        execute(Call(rt, mine, steps.get(rt.journal, step_id)))
+
+    request("GET")
+    with pytest.raises(Transient, match="not running"):
+        request("POST")
+    assert [each.method for each in server.requests] == ["GET"]
+
+
+def test_the_local_drill(conway):
+    conway.configure('[failover]\nlease = "4s"\nseal = "5s"')
+    found = conway.json("drill", "--local")
+    assert found["effects"] >= 60 and (found["lost"], found["repeated"]) == (0, 0) and found["promoted_s"] > 4
+    assert "No standby is set up" in conway.refuses("promote")
+    assert "not an address" in conway.refuses("standby", "init", "me@a b")
