@@ -52,8 +52,8 @@ class World:
 
     def strike(self):
         fault = self.random.choice(
-            ["primary off", "primary frozen", "standby off", "standby frozen", "standby stops", "disk full", "no way out",
-             "no way back", "no control", "no replication", "promote there", "promote here", "failback"]
+            ["primary off", "primary frozen", "standby off", "standby frozen", "standby stops", "disk full",
+             "no way out", "no way back", "no control", "no replication", "promote there", "promote here", "failback"]
         )  # fmt: skip
         self.faults[fault] = self.now + self.random.choice((1, 2, 4, 7, 12))
         if fault == "primary off":

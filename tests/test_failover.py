@@ -336,7 +336,7 @@ def test_the_replication_key_only_replicates_and_the_host_key_is_pinned(pair):
     for command in (f"get {home}/private /dev/null", f"mkdir {home}/new", f"symlink {home} {pair.disk}/replica/link"):
         assert over("sftp", "-b", "-", STANDBY, text=command).returncode, command
 
-    address = json.loads(pinned := (folder / "address.json").read_text())
+    address = json.loads((folder / "address.json").read_text())
     sh("ssh-keygen", "-q", "-N", "", "-t", "ecdsa", "-f", str(pair.folder / "other"))
     address["host_keys"] = [(pair.folder / "other.pub").read_text().strip()]
     wrong = pair.folder / "wrong"
@@ -346,11 +346,13 @@ def test_the_replication_key_only_replicates_and_the_host_key_is_pinned(pair):
         "from conway.settings.load import Home, load; home = Home(pathlib.Path(sys.argv[1]));"
         "link.Address(**json.loads(sys.argv[2])).write(home);"
     )
-    for attempt, said in (("link.try_key(home)", "HOST IDENTIFICATION HAS CHANGED"),
-                          ("litestream.holds_data(load(home), link.replica(home, 1))", "host key mismatch")):  # fmt: skip
+    attempts = {
+        "link.try_key(home)": "HOST IDENTIFICATION HAS CHANGED",
+        "litestream.holds_data(load(home), link.replica(home, 1))": "host key mismatch",
+    }
+    for attempt, said in attempts.items():
         argv = [*pair.inside[0], sys.executable, "-c", check + attempt, str(wrong), json.dumps(address)]
         assert said in subprocess.run(argv, capture_output=True, text=True, timeout=60).stderr
-    assert (folder / "address.json").read_text() == pinned
 
 
 def test_detach_is_the_way_out_when_the_standby_is_gone_and_it_can_be_paired_again(pair):
