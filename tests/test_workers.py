@@ -91,6 +91,8 @@ def test_two_workers_and_one_dies_mid_command(conway, broker, machine):
     assert conway.wait(doomed)["result"] == "one"
     assert conway.sql("SELECT count(*) FROM outbox WHERE text LIKE 'Waiting for the worker one%'") == [(1,)]
     assert effects(one) == 1 and is_gone(left_behind)
+    report = {check["name"]: check for check in two.json("doctor")["checks"]}
+    assert "one on " in report["workers"]["detail"] and "models" not in report
     assert not [*one.home.glob("journal*"), *two.home.glob("journal*")]
     assert PASSWORD not in conway.everything_written() + one.everything_written()
 

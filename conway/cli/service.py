@@ -44,6 +44,8 @@ def install(
         config = load(Home())
         me, path = pwd.getpwuid(os.geteuid()).pw_name, service.search_path(os.environ.get("PATH", ""))
         wanted = service.Service(command, me, Path.home(), config.home.path, path, config.settings.stop_after)
+        if worker and not only_print and not config.settings.broker_url:
+            raise ConwayError("A worker needs the broker's URL first: conway secret set CONWAY_BROKER_URL")
         for name in only_in_shell(config):
             progress(f"The service will not see {name}, which only this shell has: conway secret set {name}", "yellow")
     if only_print:

@@ -156,10 +156,7 @@ def _owner(rt: Runtime) -> Finding:
     from conway.tasks.deliver import route
 
     fix = "Connect Telegram or Slack with `conway init`, or correct the setting `channel`."
-    try:
-        channel = route(rt, outbox.OWNER)
-    except ConwayError as error:
-        return Finding("notices", "fail", str(error), fix)
+    channel = route(rt, outbox.OWNER)
     if not channel.reaches_owner(rt):
         return Finding("notices", "fail", f"They go to {channel.name}, which cannot reach you", fix)
     if channel.name == "terminal":
