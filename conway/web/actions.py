@@ -9,6 +9,7 @@ from conway.agent.spec import make_spec
 from conway.errors import ConwayError
 from conway.journal import marks, tasks
 from conway.runtime import steer
+from conway.schedule import book
 from conway.tasks.intake import submit
 from conway.web import pages
 from conway.web.render import stamp
@@ -55,6 +56,21 @@ def answer(visit: Visit) -> Response:
         notice = choices[choice]()
     back = form.get("back", "")
     return visit.go(f"/tasks/{back}" if back.isascii() and back.isdigit() else "/", notice)
+
+
+def job(visit: Visit) -> Response:
+    name, choice = visit.form.get("job", ""), visit.form.get("do")
+    if choice not in ("run", "enable", "disable"):
+        raise ConwayError("There is no such action.")
+    if choice != "run":
+        book.switch(visit.rt, name, choice == "enable")
+        return visit.go("/jobs", f"Job {name} is {choice}d.")
+    from conway.tasks.jobs import run_now
+
+    run = run_now(visit.rt, name, force=True)
+    if run.task_id is None:
+        raise ConwayError(f"Job {name} could not run: {run.detail}")
+    return visit.go(f"/tasks/{run.task_id}", f"Job {name} is queued.")
 
 
 def pause(visit: Visit) -> Response:

@@ -13,11 +13,16 @@ from conway.errors import ConwayError
 from conway.journal import browse, marks, sales, steps, tasks, views
 from conway.journal.db import Journal
 from conway.journal.health import parts
+from conway.schedule import book, runs
+from conway.schedule.book import Entry
+from conway.schedule.file import HEARTBEAT
+from conway.schedule.views import job_json
 from conway.web import charts, story
 from conway.web.visit import Visit
 
 ASKS = 20
 TASKS = 50
+JOBS = 30
 FULL_STEPS = 40  # the newest; earlier ones get a line each
 DAYS = 30
 
@@ -102,7 +107,24 @@ def step(visit: Visit) -> Response:
 
 
 def jobs(visit: Visit) -> Response:
-    return visit.refuse("There is no such page.", 404)
+    rt, skip = visit.rt, visit.number("skip") or 0
+    entries = rt.journal.all(
+        Entry, "SELECT * FROM jobs WHERE removed_at IS NULL ORDER BY id LIMIT ? OFFSET ?", JOBS + 1, skip
+    )
+    return visit.page(
+        "jobs.html",
+        jobs=[(entry.definition, job_json(rt, entry)) for entry in entries[:JOBS]],
+        more=skip + JOBS if entries[JOBS:] else None,
+        problems=book.problems(rt),
+        beats=runs.recent(rt.journal, HEARTBEAT, 10),
+    )
+
+
+def search(visit: Visit) -> Response:
+    from conway.memory.search import search
+
+    text = visit.request.query_params.get("q", "").strip()
+    return visit.page("search.html", text=text, hits=search(visit.rt, text) if text else [], still=True)
 
 
 def trends(visit: Visit) -> Response:

@@ -56,7 +56,7 @@ def _environment() -> Environment:
     )  # fmt: skip
     environment.filters.update(
         action=prompts.action, clip=clip, dollars=dollars, local=_local, one_line=one_line,
-        relative=relative, span=span, stamp=stamp,
+        moment=lambda iso: datetime.fromisoformat(iso).timestamp(), relative=relative, span=span, stamp=stamp,
     )  # fmt: skip
     environment.globals.update(ENDED=ENDED, PROOFS=reports.PROOFS)
     return environment

@@ -43,7 +43,7 @@ class Visit:
     def number(self, name: str) -> int | None:
         text = self.request.query_params.get(name, "")
         if not re.fullmatch(r"[0-9]{0,18}", text):
-            raise ConwayError(f"`{name}` must be a task's number")
+            raise ConwayError(f"`{name}` must be a number")
         return int(text) if text else None
 
     def page(self, template: str, code: int = 200, /, **values: Any) -> Response:
@@ -56,7 +56,7 @@ class Visit:
 
     def refuse(self, why: str, code: int) -> Response:
         """It hands back whatever the owner typed."""
-        return self.page("refused.html", code, why=why, typed=self.form.get("text", ""))
+        return self.page("refused.html", code, why=why, typed=self.form.get("text", ""), still=True)
 
     def go(self, path: str, notice: str) -> Response:
         response = RedirectResponse(path, 303)
