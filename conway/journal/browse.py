@@ -12,7 +12,7 @@ from conway.journal.db import Journal
 
 STATES: tuple[str, ...] = get_args(TaskState)
 MAX_SEARCH = 200  # characters
-MAX_MATCHES = 10_000  # looked at for one page, when a filter throws most of them out
+MAX_MATCHES = 5000  # looked at for one page, when a filter throws most of them out
 NEWEST = 2**63 - 1
 
 
@@ -53,16 +53,19 @@ def find(
 
 
 def sources(journal: Journal) -> list[str]:
-    found = [""]
-    while following := journal.value("SELECT min(source) FROM tasks WHERE source > ?", found[-1]):
-        found.append(following)
-    return found[1:]
+    """It hops along the index from each name to the next, where DISTINCT would read it all."""
+    sql = (
+        "WITH RECURSIVE hops (name) AS (SELECT '' UNION ALL SELECT (SELECT min(source) FROM tasks WHERE source > name) "
+        "FROM hops WHERE name NOT NULL) SELECT name FROM hops WHERE name > ''"
+    )
+    return [row[0] for row in journal.rows(sql)]
 
 
 # A cancelled task may still have a step whose outcome only the owner can find out.
 _ASKING = (
     "SELECT id FROM tasks WHERE state IN ('waiting', 'review') "
-    "UNION SELECT task_id FROM steps INDEXED BY steps_unknown WHERE state = 'unknown'"
+    "UNION SELECT task_id FROM steps INDEXED BY steps_unknown WHERE state = 'unknown' "
+    "AND NOT EXISTS (SELECT 1 FROM steps later WHERE later.task_id = steps.task_id AND later.n > steps.n)"
 )
 
 

@@ -1,6 +1,7 @@
 """What the buttons do: each calls the function behind the command of the same name."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 
 from starlette.responses import Response
@@ -8,12 +9,14 @@ from starlette.responses import Response
 from conway.agent.spec import make_spec
 from conway.errors import ConwayError
 from conway.journal import marks, tasks
-from conway.runtime import steer
+from conway.runtime import logs, steer
 from conway.schedule import book
 from conway.tasks.intake import submit
 from conway.web import pages
 from conway.web.render import stamp
 from conway.web.visit import Visit
+
+log = logging.getLogger(__name__)
 
 
 def add(visit: Visit) -> Response:
@@ -54,6 +57,8 @@ def answer(visit: Visit) -> Response:
         if choice != "cancel" and form.get("seen") != stamp(task):
             return visit.refuse(f"Task {task.id} has changed since that page was drawn, so nothing was done.", 409)
         notice = choices[choice]()
+    logs.current_task.set(task.id)
+    log.info("From the dashboard: %s", notice)
     back = form.get("back", "")
     return visit.go(f"/tasks/{back}" if back.isascii() and back.isdigit() else "/", notice)
 

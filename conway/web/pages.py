@@ -152,8 +152,24 @@ def health(visit: Visit) -> Response:
         "health.html",
         status=status(rt),
         parts=parts(rt.journal),
+        remote=_remote_workers(rt.settings.broker_url),
         flower_problem=ports.problem(rt.config, "flower"),
     )
+
+
+def _remote_workers(url: str | None) -> list[tuple[str, bool, str]]:
+    """Each as its name, whether it works, and a line about it."""
+    if not url:
+        return []
+    from redis import RedisError
+
+    from conway.tools.remote import line
+
+    try:
+        found = [] if line.unsafe(url) else sorted(line.connect(url).scan_iter(f"{line.PRESENCE}*"))
+    except (RedisError, OSError, ConwayError) as error:
+        return [("Remote workers", False, str(error))]
+    return [(f"Worker {key.decode().removeprefix(line.PRESENCE)}", True, "Connected") for key in found]
 
 
 def _ask(journal: Journal, task: Task) -> tuple[Task, Step | None]:

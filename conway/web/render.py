@@ -55,7 +55,7 @@ def _environment() -> Environment:
         trim_blocks=True, lstrip_blocks=True, auto_reload=False,
     )  # fmt: skip
     environment.filters.update(
-        action=prompts.action, clip=clip, dollars=dollars, local=_local, one_line=one_line,
+        action=prompts.action, clip=lambda text, limit: clip(text or "", limit), dollars=dollars, local=_local, one_line=one_line,
         moment=lambda iso: datetime.fromisoformat(iso).timestamp(), relative=relative, span=span, stamp=stamp,
     )  # fmt: skip
     environment.globals.update(ENDED=ENDED, PROOFS=reports.PROOFS)

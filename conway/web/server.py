@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from conway.cluster import ports
+from conway.cluster import failover, ports
 from conway.cluster.child import attach
 from conway.runtime import Runtime, logs
 from conway.web.app import build
@@ -26,6 +26,7 @@ class QuietServer(uvicorn.Server):
 
 def main() -> None:
     rt = Runtime(attach())
+    failover.attach(rt, confirm=True)
     logs.configure(rt.mask)
     config = uvicorn.Config(
         build(rt), log_config=None, access_log=False, server_header=False, date_header=False, proxy_headers=False,
