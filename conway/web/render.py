@@ -1,6 +1,7 @@
 """Templates. Every value that enters one is masked, stripped of hidden characters and escaped."""
 
 import hashlib
+import json
 import time
 from datetime import datetime
 from functools import cache
@@ -12,7 +13,7 @@ from markupsafe import Markup
 
 from conway.agent import prompts, reports
 from conway.agent.text import clip, dollars, one_line, printable
-from conway.agent.types import ENDED, Task
+from conway.agent.types import ENDED, Step, Task
 from conway.runtime import Runtime
 
 UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
@@ -25,6 +26,14 @@ def render(rt: Runtime, template: str, /, **values: Any) -> str:
 def stamp(task: Task) -> str:
     """Stands for what a page showed of a task, so that a stale page cannot answer a newer request."""
     return hashlib.sha256(repr((task.id, task.updated_at, task.reason, task.result)).encode()).hexdigest()[:24]
+
+
+def action(step: Step) -> str:
+    """A command as a shell would show it, with its other arguments on the line above."""
+    if step.tool != "bash" or "command" not in step.args:
+        return prompts.action(step)
+    rest = {name: value for name, value in step.args.items() if name != "command"}
+    return (f"# {json.dumps(rest)}\n" if rest else "") + f"$ {step.args['command']}"
 
 
 def span(seconds: float) -> str:
@@ -55,8 +64,9 @@ def _environment() -> Environment:
         trim_blocks=True, lstrip_blocks=True, auto_reload=False,
     )  # fmt: skip
     environment.filters.update(
-        action=prompts.action, clip=lambda text, limit: clip(text or "", limit), dollars=dollars, local=_local, one_line=one_line,
-        moment=lambda iso: datetime.fromisoformat(iso).timestamp(), relative=relative, span=span, stamp=stamp,
+        action=action, clip=lambda text, limit: clip(text or "", limit), dollars=dollars, local=_local,
+        moment=lambda iso: datetime.fromisoformat(iso).timestamp(), one_line=one_line, relative=relative,
+        span=span, stamp=stamp,
     )  # fmt: skip
     environment.globals.update(ENDED=ENDED, PROOFS=reports.PROOFS)
     return environment
