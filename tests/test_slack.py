@@ -92,7 +92,9 @@ def test_a_dedupe_key_sends_once_in_a_tree_and_once_in_a_job(conway, slack):
     notify(conway, post("refused, so the key stays free"), code=2)
     notify(conway, post("c"))
     assert "Already delivered by step 1 of task 3" in notify(conway, post("again"))["result"]
-    assert slack.texts() == ["a", "b", "c"]
+    conway.sql("CREATE TRIGGER beat AFTER INSERT ON tasks BEGIN UPDATE tasks SET lane = 3 WHERE id = new.id; END")
+    notify(conway, {"message": "Disk full"}, {"message": "*disk* full!"})  # a heartbeat needs no key
+    assert slack.texts() == ["a", "b", "c", "Disk full"]
 
 
 def test_notices_wait_out_an_outage_which_status_shows(conway, slack, open_runtime):

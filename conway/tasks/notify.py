@@ -5,7 +5,8 @@ import uuid
 
 from pydantic import Field
 
-from conway.agent.types import Outcome, Step
+from conway.agent.quiet import gist
+from conway.agent.types import Lane, Outcome, Step
 from conway.channels import chat, slack
 from conway.channels.shapes import Channel
 from conway.channels.telegram import bot
@@ -81,7 +82,10 @@ def _place(channel: Channel, address: str | None) -> str:
 
 def _key(call: Call, args: Args, channel: Channel, address: str | None) -> str | None:
     scope = f"job {call.task.job}" if call.task.job else f"task {call.task.root_id}"
-    return f"{scope}\n{_place(channel, address)}\n{args.dedupe_key}" if args.dedupe_key else None
+    key = args.dedupe_key
+    if not key and call.task.lane == Lane.HEARTBEAT:  # or the same alert would go out at every beat
+        key = f"{call.rt.today()} {uuid.uuid5(uuid.NAMESPACE_OID, gist(args.message))}"
+    return f"{scope}\n{_place(channel, address)}\n{key}" if key else None
 
 
 def _earlier(call: Call, key: str | None) -> Step | None:
