@@ -10,7 +10,7 @@ import pytest
 from conway.agent.spec import Spec
 from conway.agent.types import Next
 from conway.channels import chat
-from conway.channels.telegram import bot, listen
+from conway.channels.telegram import bot, commands, listen
 from conway.errors import ConwayError, Transient
 from conway.journal import health, outbox, steps, tasks
 from conway.tasks import ingest
@@ -240,6 +240,8 @@ def test_commands_are_answered_while_paused(rt, telegram):
     assert "Which task?" in say("/cancel") and "no task 7" in say("/cancel 7") and "no command /nope" in say("/nope")
     assert "Task 1 is cancelled" in say("/cancel 1") and "needs a standby" in say("/promote")
     assert say("/resume") == "Resumed." and len(goals(rt)) == 1
+    rt.node_held = lambda: "The lease has run out"
+    assert commands.run(rt, "status", "", OWNER, None).text.startswith("The lease has run out")
 
 
 @pytest.mark.parametrize("name", ["promote", "failback", "detach"])

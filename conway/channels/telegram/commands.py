@@ -120,7 +120,7 @@ def _status(rt: Runtime) -> str:
     counts = {state: journal.value("SELECT count(*) FROM tasks WHERE state = ?", state) for state in OPEN}
     return "\n".join(
         [
-            "Conway is paused. /resume lets it go on." if journal.get("paused") else "Conway is up.",
+            "Conway is paused. /resume lets it go on." if journal.get("paused") else rt.held() or "Conway is up.",
             "Open tasks: " + (", ".join(f"{n} {state}" for state, n in counts.items() if n) or "none"),
             f"Spent today: {dollars(ledger.spent_on(journal, rt.today()))} of {dollars(rt.settings.budget.day_usd)}",
             *(f"{part.part}: {one_line(part.problem, 300)}" for part in health.parts(journal) if part.problem),
