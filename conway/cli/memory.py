@@ -25,23 +25,21 @@ def search(
 ) -> None:
     """Find tasks by their goals, results, steps and the pages they read."""
     from conway.journal import health, views
-    from conway.memory import index, meaning
+    from conway.memory import meaning
     from conway.memory.search import search as find
 
     if not (query := " ".join(text).strip()):
         raise ConwayError("Give some words to search for")
     rt = runtime()
-    while index.is_behind(rt.journal):
-        index.catch_up(rt.journal, 1000)
-    if meaning.is_behind(rt) or meaning.is_ready(rt):
-        if not meaning.is_ready(rt):
-            progress(f"Fetching the embedding model {rt.settings.memory.model}…")
+    if meaning.wanted(rt) and rt.journal.value("SELECT 1 FROM tasks LIMIT 1"):
         try:
-            meaning.fetch(rt)
+            meaning.fetch(rt, progress)
             meaning.mirror(rt)
         except Transient as error:
             health.record(rt.journal, meaning.PART, str(error))
-    hits = find(rt, query, limit)
+    if rt.settings.memory.postgres_url and not meaning.installed():
+        progress("memory.postgres_url does nothing until the extra `memory` is installed", "yellow")
+    hits = find(rt, query, limit, backlog=-1)
     for part in health.parts(rt.journal):
         if part.problem and meaning.wanted(rt) and part.part in (meaning.PART, "postgres"):
             progress(f"{part.part}: {part.problem}", "yellow")
@@ -84,17 +82,22 @@ def forget(
     """Remove a task's content from the journal and every index, for good."""
     from pathlib import Path
 
+    from conway.cluster.forget import empty_log
     from conway.journal import tasks
     from conway.memory import forget as forgetting
 
     rt = runtime()
     gone = forgetting.forget(rt, task_ids)
     owed = forgetting.scrub(rt)
+    if forgetting.is_replicated(rt):
+        owed = empty_log(rt)
     if as_json:
         emit({"forgotten": [task.id for task in gone], "still_in": owed})
     for task in gone:
         progress(f"Task {task.id} is forgotten.")
         if not task.parent_id and tasks.has_own_workdir(rt.journal, task) and any(Path(task.workdir).glob("*")):
             progress(f"The files that it made are still in {task.workdir}")
+    if forgetting.is_replicated(rt):
+        progress("Backups and a standby's copies that were made before now still hold it, until they expire.")
     for place in owed:
-        progress(f"A trace may be left in {PLACES[place]}. Conway keeps trying while it is up.", "yellow")
+        progress(f"A trace may be left in {PLACES[place]}. Run this again to finish.", "yellow")

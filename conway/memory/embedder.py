@@ -5,7 +5,7 @@ import os
 import select
 import sqlite3
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 IDLE = 10  # seconds without a request after which it ends
 NEAREST = 60
 MAX_TOKENS = 256
+USUAL = 0.75  # how much of what all goals have in common is taken out of a query
 VECTORS = "SELECT id, digest, vector FROM memory_vectors JOIN memory_goals ON id = goal_id WHERE goal_id > ?"
 
 
@@ -27,6 +28,10 @@ def unit(vectors: NDArray[Any]) -> NDArray[np.float32]:
     floats = vectors.astype(np.float32)
     floats /= np.sqrt(np.einsum("...i,...i", floats, floats))[..., None] + 1e-9
     return floats
+
+
+def decode(vectors: Sequence[bytes]) -> NDArray[np.float32]:
+    return unit(np.frombuffer(b"".join(vectors), np.int8).reshape(len(vectors), -1))
 
 
 @dataclass
@@ -52,7 +57,7 @@ class Space:
 
     def nearest(self, text: str) -> list[tuple[int, float]]:
         """Goals by their digests. While PostgreSQL is away, the journal's own vectors serve."""
-        query = self._vector(text)
+        query = unit(self._vector(text) - USUAL * self._usual())
         if self.postgres and (found := self.postgres.nearest(query.tolist(), NEAREST)) is not None:
             return found
         for last, digests, block in self.blocks(self._last):
@@ -65,6 +70,14 @@ class Space:
         best = np.argpartition(-cosines, min(NEAREST, len(cosines) - 1))[:NEAREST]
         return [(self._digests[row], float(cosines[row])) for row in best]
 
+    def _usual(self) -> NDArray[np.float32] | float:
+        """The mean of recent goals. A goal close to it is close to any query, and would crowd out the right one."""
+        rows = self._db.execute("SELECT vector FROM memory_vectors ORDER BY goal_id DESC LIMIT 500").fetchall()
+        if not rows:
+            return 0.0
+        total: NDArray[np.float32] = decode([row[0] for row in rows]).sum(axis=0)
+        return total / np.float32(len(rows) + 50)  # a few goals say little of what is usual
+
     def mirror(self, purge: bool) -> bool:
         return self.postgres is None or self.postgres.level(purge)
 
@@ -73,7 +86,7 @@ class Space:
         while rows := self._db.execute(f"{VECTORS} ORDER BY goal_id LIMIT 4096", (after,)).fetchall():
             ids, digests, vectors = zip(*rows, strict=True)
             after = ids[-1]
-            yield after, list(digests), unit(np.frombuffer(b"".join(vectors), np.int8).reshape(len(rows), -1))
+            yield after, list(digests), decode(vectors)
 
     @cached_property
     def postgres(self) -> "Mirror | None":
@@ -113,6 +126,7 @@ class Space:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints is no reply
+    os.nice(5)  # steps come first
     space = None
     while select.select([sys.stdin], [], [], IDLE)[0] and (line := sys.stdin.readline()):
         request = json.loads(line)

@@ -5,9 +5,10 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from conway.agent.text import one_line
 from conway.agent.types import ENDED, FORGOTTEN, Task
 from conway.errors import ConwayError, Transient
-from conway.journal import tasks
+from conway.journal import jobs, tasks
 from conway.journal.db import Journal
 from conway.memory import index, meaning
 from conway.runtime import Runtime
@@ -17,10 +18,12 @@ OWED = "memory:owed"  # the places that may still hold forgotten content
 # The task's row stays, or its ticket or mail would be taken in again, and so does what its calls cost.
 ERASE = (
     f"UPDATE tasks SET goal = '{FORGOTTEN}', spec = '{{}}', plan = '[]', result = NULL, reason = NULL, "
-    "workdir = '', routine_at = NULL WHERE id = ?",
+    "routine_at = NULL WHERE id = ?",
     "UPDATE calls SET step_id = NULL, error = NULL WHERE task_id = ?",
     f"UPDATE outbox SET text = '{FORGOTTEN}', error = iif(error IS NULL, NULL, '{FORGOTTEN}'), "
     "progress = iif(closed_at IS NULL, progress, '{}') WHERE task_id = ?",
+    "UPDATE job_runs SET detail = '' WHERE job = (SELECT job FROM tasks WHERE id = ?1) AND task_id = ?1",
+    "UPDATE job_memory SET note = '' WHERE note IN (SELECT args ->> 'value' FROM steps WHERE task_id = ?)",
     "DELETE FROM dedupe_keys WHERE step_id IN (SELECT id FROM steps WHERE task_id = ?)",
     f"UPDATE steps SET output = '{FORGOTTEN}', evidence = NULL, reason = NULL "
     "WHERE id IN (SELECT step_id FROM memory_copies WHERE source_id = ?)",
@@ -37,7 +40,9 @@ def forget(rt: Runtime, ids: Sequence[int]) -> list[Task]:
     journal.rows("PRAGMA secure_delete = ON")
     with _turn(rt), journal.write(durable=True):
         doomed = {member.id: member for task_id in ids for member in _tree(journal, task_id)}
-        for task_id in doomed:
+        for task_id, task in doomed.items():
+            _unquote(journal, task)
+            journal.update("tasks", task_id, workdir=str(rt.home.work / str(task_id)))
             for statement in ERASE:
                 journal.run(statement, task_id)
             index.remove(journal, task_id)
@@ -61,12 +66,30 @@ def _tree(journal: Journal, task_id: int) -> list[Task]:
     return family
 
 
-def scrub(rt: Runtime) -> list[str]:
-    """Clear what is owed: the file's free space, the write-ahead log and PostgreSQL. Returns what still is."""
+def _unquote(journal: Journal, task: Task) -> None:
+    """A job keeps the alerts that it has sent, and the notice that disables it quotes its last result."""
+    if task.job and task.result:
+        if (result := task.result) in (alerts := jobs.memory(journal, task.job).alerts):
+            jobs.remember(journal, task.job, "alerts", [alert for alert in alerts if alert != result])
+        sql = "UPDATE outbox SET text = replace(text, ?1, ?2) WHERE task_id IS NULL AND instr(text, ?1)"
+        journal.run(sql, f": {one_line(result, 500)}\n", f": {FORGOTTEN}\n")
+
+
+def is_replicated(rt: Runtime) -> bool:
+    return (rt.home.run / "litestream.pid").exists() or (rt.home.path / "litestream").exists()
+
+
+def scrub(rt: Runtime, places: Sequence[str] = ()) -> list[str]:
+    """Clear the file's free space, the write-ahead log and PostgreSQL. Returns what is still owed.
+
+    Litestream can miss the last writes in a log that is emptied while it runs, and its replica is then damaged.
+    So where it is in use, the log is cleared only if `places` names it, by a caller that has stopped Litestream.
+    """
     journal = rt.journal
+    places = places or [place for place in CLEANERS if place != "log" or not is_replicated(rt)]
     with _turn(rt):
         owed: list[str] = journal.get(OWED, [])
-        left = [place for place in owed if not CLEANERS[place](rt)]
+        left = [place for place in owed if place not in places or not CLEANERS[place](rt)]
         if "file" in left and "log" not in left:
             left.insert(1, "log")
         if left != owed:

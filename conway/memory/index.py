@@ -1,6 +1,7 @@
 """Put stopped tasks into the word indexes, and take them out."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 
 from conway.agent.text import clip
@@ -11,6 +12,7 @@ from conway.memory import words
 
 MAX_WORDS = 10_000  # distinct ones in a task
 OUTPUT = 4000  # characters of an output that is not a page
+TRIMMED = " by memory.keep_output"
 READERS = ("http", "ask_model")
 TALK = ("plan", "page", "message", "invalid", "recall", "ask_owner", "reply", "follow_up", "subtask")  # no work
 
@@ -19,17 +21,19 @@ def is_behind(journal: Journal) -> bool:
     return bool(journal.value("SELECT EXISTS (SELECT 1 FROM memory_queue)"))
 
 
-def catch_up(journal: Journal, limit: int) -> None:
-    """Each task is a short transaction of its own, so that steps get their turn at the journal."""
+def catch_up(journal: Journal, limit: int, pause: float = 0) -> None:
+    """Each task is a short transaction with a pause after it, so that steps get their turn at the journal."""
     for (task_id,) in journal.rows("SELECT task_id FROM memory_queue ORDER BY task_id LIMIT ?", limit):
         add(journal, tasks.get(journal, task_id))
+        time.sleep(pause)
 
 
 def lesson(journal: Journal, task: Task) -> str | None:
     """What a model may learn from this task. Private data that one task read must not reach another."""
     if task.state not in ("done", "failed") or task.lane == Lane.HEARTBEAT or task.goal == FORGOTTEN:
         return None
-    return None if journal.value("SELECT max(confidential) FROM tasks WHERE root_id = ?", task.root_id) else task.state
+    private = "SELECT max(confidential OR source = 'gmail') FROM tasks WHERE root_id = ?"  # its goal quotes a mail
+    return None if journal.value(private, task.root_id) else task.state
 
 
 def passages(task: Task, story: Sequence[Step]) -> list[str]:

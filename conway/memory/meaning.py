@@ -1,12 +1,14 @@
 """Search by meaning. The model and the vectors are held by a child process, which ends when it is not used."""
 
 import json
+import logging
 import os
 import select
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -17,6 +19,7 @@ from conway.errors import Transient
 from conway.journal import health
 from conway.runtime import Runtime
 
+log = logging.getLogger(__name__)
 FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
 PART = "meaning"
 BATCH = 32
@@ -42,6 +45,8 @@ class Embedder:
         try:
             # A second try, since the child may have ended just as it was asked.
             line = self._exchange(rt, request, deadline) or self._exchange(rt, request, deadline)
+        except OSError as error:
+            raise Transient(f"The embedding model could not be started: {error}") from None
         finally:
             self._lock.release()
         reply = json.loads(line) if line else {"error": "its process ended"}
@@ -111,7 +116,7 @@ def is_behind(rt: Runtime) -> bool:
     return wanted(rt) and bool(_pending(rt, 1))
 
 
-def fetch(rt: Runtime) -> None:
+def fetch(rt: Runtime, tell: Callable[[str], None] = log.info) -> None:
     """Download the model, unless it is here or a try has just failed."""
     name, tried = rt.settings.memory.model, rt.home.run / "model-tried"
     if is_ready(rt):
@@ -121,6 +126,7 @@ def fetch(rt: Runtime) -> None:
     if tried.exists() and time.time() - tried.stat().st_mtime < RETRY_DOWNLOAD:
         raise Transient(f"Search is by words alone until {name} is downloaded", RETRY_DOWNLOAD)
     tried.touch()
+    tell(f"Downloading the embedding model {name}")
     try:
         embedder.ask(rt, "download", LONG_DEADLINE, files=FILES)
     finally:

@@ -35,6 +35,8 @@ def routine(journal: Journal, task: Task) -> Routine:
         raise ConwayError(f"Task {task.id} is forgotten")
     if task.state != "done":
         raise ConwayError(f"Task {task.id} is {task.state}. Only a task that is done can be pinned.")
+    if task.proof in ("quiet", "alert"):
+        raise ConwayError(f"Task {task.id} only looked for something to report, and nothing proved it")
     family = tasks.family(journal, task)
     story = sorted((step for member in family for step in steps.of_task(journal, member.id)), key=lambda s: s.id)
     own = task.workdir if tasks.has_own_workdir(journal, task) else None
@@ -57,14 +59,14 @@ def distil(task: Task, story: Sequence[Step], checks: Sequence[Check], own_workd
         return made
 
     given = "\n".join([goal, *(str(check.spec) for check in checks if check.author == "owner")])
-    seen = ""
+    # A job's last note is gone, and so is trimmed output. Any value in a step may have come from there.
+    lost = any(step.tool == "note" or index.TRIMMED in step.output for step in story)
+    seen = " ".join(map(prompts.action, story)) if lost else ""
     for step in story:
         if step.ok and step.tool and step.tool not in index.TALK:
             _take(made, step, _unfit(step, given, seen, own_workdir) if step.author == "model" else None)
-        if step.tool not in ("plan", "message", "invalid", "follow_up"):
+        if step.tool not in ("plan", "message", "invalid", "follow_up") and not step.args.get("save_to"):
             seen += "\n" + (step.output.partition("\n")[2] if step.tool == "http" else step.output)
-        if step.tool == "http" and step.args.get("save_to"):  # "Saved 12 bytes" is no data
-            seen = seen.rpartition("\n")[0]
     if task.deliverable == "answer":
         made.then.append(ANSWER)
         made.notes.append("The model wrote the answer, so that is left to it. Without `then` you get the last output.")
@@ -147,13 +149,13 @@ def suggest(journal: Journal, task: Task) -> None:
     """Tell the owner, once, when a job's last runs were all proven by steps that would need no model."""
     sql = "SELECT * FROM tasks WHERE job = ? AND id <= ? AND parent_id IS NULL ORDER BY id DESC LIMIT ?"
     runs = journal.all(Task, sql, task.job, task.id, RUNS)
-    if len(runs) < RUNS or any(run.spec.steps or run.proof in (None, "owner") or run.parent_id for run in runs):
+    if task.parent_id or len(runs) < RUNS or any(run.spec.steps or run.proof in (None, "owner") for run in runs):
         return
     try:
         first, *others = [routine(journal, run) for run in runs]
     except ConwayError:
         return
-    if task.lane != Lane.HEARTBEAT and not first.then and all((r.steps, r.then) == (first.steps, []) for r in others):
+    if not first.then and all((r.steps, r.then) == (first.steps, []) for r in others):
         text = (
             f"The job {task.job} was proven by the same steps {RUNS} times running. To run it with no model call: "
             f"conway pin {runs[0].id} > routine.md, and give the job that file."

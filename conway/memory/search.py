@@ -3,19 +3,21 @@
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 from conway.agent.text import one_line
 from conway.agent.types import Task
+from conway.errors import ConwayError
 from conway.journal import steps, tasks
 from conway.journal.db import Journal
 from conway.memory import index, meaning, words
 from conway.runtime import Runtime
 
 CANDIDATES = 60
-IN_STORY = 0.8  # what a word is worth outside the goal
-UNRELATED = 0.3  # goals whose vectors are no closer than this have nothing in common
-BY_WORDS = 0.5  # what holding every word adds to closeness of meaning
+IN_STORY = 0.95  # what a word is worth outside the goal
+UNRELATED = 0.25  # goals whose vectors are no closer than this have nothing in common
+BY_WORDS = 0.8  # what holding every word adds to closeness of meaning
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ class Match:
 
     @property
     def score(self) -> float:
-        """A few shared words say little, and all of them a lot, hence the square."""
-        return max(self.close - UNRELATED, 0) + BY_WORDS * (0.8 * self.covered + 0.2 * self.alike) ** 2
+        """A few shared words say little, and all of them a lot, hence the power."""
+        return max(self.close - UNRELATED, 0) + BY_WORDS * (0.9 * self.covered + 0.1 * self.alike) ** 4
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,19 @@ class Hit:
     score: float
 
 
-def search(rt: Runtime, text: str, limit: int = 20) -> list[Hit]:
-    """The best tasks first. Every matching goal comes once before any comes again."""
+def search(rt: Runtime, text: str, limit: int = 20, backlog: int = 2000) -> list[Hit]:
+    """The best tasks first. Every matching goal comes once before any comes again.
+
+    Up to `backlog` tasks that wait to be indexed are indexed first; -1 is all.
+    """
     journal = rt.journal
-    index.catch_up(journal, 2000)
+    close: dict[int, float] = {}
+    with suppress(ConwayError):  # a node that is not active may read its journal, but not write to it
+        index.catch_up(journal, backlog)
+        close = meaning.nearest(rt, text)
     scores: dict[int, tuple[int, float]] = {}
     runs: Counter[int] = Counter()
-    for match in matches(journal, text, meaning.nearest(rt, text), limit=max(limit, CANDIDATES)):
+    for match in matches(journal, text, close, limit=max(limit, CANDIDATES)):
         sql = "SELECT task_id FROM memories WHERE goal_id = ? ORDER BY task_id DESC LIMIT ?"
         ids = [match.task_id] if match.task_id else [row[0] for row in journal.rows(sql, match.goal_id, limit)]
         for task_id in ids:

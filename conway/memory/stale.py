@@ -51,6 +51,7 @@ def reason(step: Step, given: str, seen: str) -> str | None:
     elif step.effect == "outside" and step.tool != "http":
         arguments = list(_texts([step.args.get("args"), step.args.get("variables")]))
         written += [text for text in arguments if " " in text]
+        written += re.findall(r'"([^"]* [^"]*)"', str(step.args.get("query", "")))
         names = arguments
     elif step.tool == "http" and step.effect == "outside":
         names = step.args["url"].split("/")[3:]

@@ -9,7 +9,8 @@ from conway.journal import tasks
 from conway.memory import forget, index, meaning
 from conway.runtime import Runtime
 
-BATCH = 200
+BATCH = 1000
+PAUSE = 0.01
 KEPT = 200  # characters that stay of a trimmed output
 LOOK_AGAIN = 60.0
 _mirrored: set[str | None] = set()  # a database is filled at the start, so that no search has to do it
@@ -19,10 +20,13 @@ def words_due(rt: Runtime) -> float | None:
     return 0 if index.is_behind(rt.journal) or _expired(rt, 1) else None
 
 
-def keep_words(rt: Runtime, limit: int = BATCH) -> None:
-    index.catch_up(rt.journal, limit)
+def keep_words(rt: Runtime, limit: int | None = None) -> None:
+    """With a `limit`, that many tasks at full speed. Without, a batch that leaves most of the time to steps."""
+    limit, pause = (limit, 0.0) if limit else (BATCH, PAUSE)
+    index.catch_up(rt.journal, limit, pause)
     for task_id in _expired(rt, limit):
         _trim(rt, task_id)
+        time.sleep(pause)
 
 
 def meaning_due(rt: Runtime) -> float | None:
@@ -63,6 +67,6 @@ def _trim(rt: Runtime, task_id: int) -> None:
             for table, is_raw in raw.items():
                 sql = f"SELECT id, output FROM {table} WHERE task_id = ? AND length(output) > ? AND {is_raw}"
                 for row_id, output in journal.rows(sql, task_id, 2 * KEPT):
-                    journal.update(table, row_id, output=clip(output, KEPT, " by memory.keep_output"))
+                    journal.update(table, row_id, output=clip(output, KEPT, index.TRIMMED))
             index.add(journal, task)
         journal.run("UPDATE memories SET trimmed = 1 WHERE task_id = ?", task_id)
