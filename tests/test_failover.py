@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from contextlib import ExitStack, closing, suppress
 from itertools import groupby
 from pathlib import Path
@@ -313,7 +314,7 @@ def test_the_drill_on_a_real_pair_and_what_travels(pair):
     assert [line.split(":")[0] for line in found["obstacles"]] == [
         "Whatever needs LATER_TOKEN", "The command prune", f"The task file {primary.user}/clean.md",
     ]  # fmt: skip
-    assert standby.home.toml.read_text() == primary.home.toml.read_text()
+    assert "[commands.ping]" in standby.home.toml.read_text()
     assert standby.home.env.read_text() == "SYNCED_TOKEN='made-up-first-value'\n"
     assert (primary.home.path / "CRON.json").read_text() == jobs
     assert not any(b"made-up" in path.read_bytes() for path in standby.home.path.glob("journal.db*"))
@@ -362,10 +363,40 @@ def test_detach_is_the_way_out_when_the_standby_is_gone_and_it_can_be_paired_aga
     pair.wait(lambda: not pair.primary.status()["active"], "the lease to run out")
     with pytest.raises(ConwayError, match="add --force"):
         pair.conway(pair.primary, "standby", "detach")
-    pair.conway(pair.primary, "standby", "detach", "--force")
+    from_chat = pair.load.runtime(pair.primary).node_commands
+    assert "cannot be reached" in from_chat["promote"]()
+    assert "is detached" in from_chat["detach"]() and not from_chat
     pair.works(pair.primary)
     pair.reboot_standby()
     pair.wait(lambda: "listening" in pair.sshd.log.read_text(), "sshd")
     pair.pair(STANDBY, pair.port)
     pair.end("primary")
     assert (pair.standby.user / ".ssh/authorized_keys").read_text().count("\n") == 1
+
+
+def test_both_machines_fail_and_a_new_primary_takes_up_the_journal(pair):
+    primary, standby = pair.primary, pair.standby
+    pair.wait(pair.armed, "the standby to arm")
+    pair.conway(primary, "pause")
+    queued = int(pair.conway(primary, "add", "--step", "echo once"))
+    primary.cut_power()
+    pair.reboot_standby()
+    pair.phase("idle")
+    pair.conway(standby, "promote", "--force")
+    assert json.loads(pair.conway(standby, "show", str(queued), "--json"))["state"] == "waiting"
+
+    settings = primary.home.toml.read_text()
+    pair.load.close()
+    shutil.rmtree(primary.home.path)
+    pair.pair(STANDBY, pair.port)
+    primary.start()
+    pair.wait(lambda: primary.status()["phase"] == "active", "the new primary to start")
+    pair.conway(standby, "failback")
+    pair.wait(pair.armed, "the standby to arm")
+    assert tomllib.loads(settings)["failover"] == tomllib.loads(primary.home.toml.read_text())["failover"]
+    pair.conway(primary, "resume")
+    pair.conway(primary, "approve", str(queued))
+    assert pair.conway(primary, "wait", str(queued)) == "once\n"
+    primary.cut_power()  # the timers that came with the settings hold from the next start
+    primary.start()
+    pair.wait(pair.armed, "the standby to arm")

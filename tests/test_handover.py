@@ -3,9 +3,11 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from zoneinfo import ZoneInfo
 
 import pytest
 
+from conway.agent import prompts
 from conway.agent.spec import make_spec
 from conway.cluster import failover, litestream, replace
 from conway.cluster.failover import gate, handover, pairing, placement, state, travel
@@ -83,7 +85,7 @@ def test_a_task_that_lost_its_workdir_is_told_once_and_keeps_its_past(nodes):
         waits(standby, began, "executing", tool="bash", args={"command": "cat draft"})
     story = steps.of_task(standby.journal, began.id)
     assert [(step.tool, step.state) for step in story] == [("http", "done"), ("moved", "done"), (None, "new")]
-    assert story[1].output == placement.MOVED
+    assert placement.MOVED in "".join(prompts.choosing(began, story, [], []).history)
     assert not waits(standby, began) and not waits(standby, fresh)
     move(standby, primary)
     assert not waits(primary, began)  # it did nothing there, and is back with its files
@@ -129,6 +131,18 @@ def test_files_travel_both_ways_and_secrets_do_not(nodes, conway):
     (conway.home / "HEARTBEAT.md").unlink()
     move(primary, standby)
     assert standby.settings.http.allow == ["example.com"] and not (standby.home.path / "HEARTBEAT.md").exists()
+
+
+def test_the_standby_keeps_the_primarys_time_zone_and_limits(nodes, monkeypatch):
+    primary, standby = nodes
+    with monkeypatch.context() as there:
+        there.setattr("tzlocal.get_localzone", lambda: ZoneInfo("Pacific/Auckland"))
+        there.setenv("CONWAY_BUDGET__DAY_USD", "0.5")
+        pairing.receive(standby.home, pairing.variables(primary))
+        travel.Packer(primary, "primary").pack()
+    monkeypatch.setattr(travel.Packer, "pack", lambda self: None)
+    move(primary, standby)
+    assert (standby.settings.timezone, standby.settings.budget.day_usd) == ("Pacific/Auckland", 0.5)
 
 
 def test_steps_that_come_together_share_a_sync_that_began_after_they_came(open_runtime, monkeypatch):

@@ -84,5 +84,5 @@ class Load:
 
     def close(self) -> None:
         self.stop()
-        for rt in self._runtimes.values():
-            rt.journal.close()
+        while self._runtimes:
+            self._runtimes.popitem()[1].journal.close()

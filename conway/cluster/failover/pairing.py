@@ -18,11 +18,12 @@ from conway.runtime import Runtime, locks
 from conway.settings.edit import set_variable
 from conway.settings.home import Home, read_text, write_text
 from conway.settings.load import read_env
+from conway.settings.schema import Settings
 from conway.settings.secrets import variable
 
 MARK = "conway-replication"
 TARGET = re.compile(r"(?:(\w[\w.-]*)@)?(?:\[([0-9a-fA-F:.]+)\]|(\w[\w.-]*))(?::(\d{1,5}))?")
-SERVICES = re.compile(r"(ANTHROPIC|GEMINI|GOOGLE_GEMINI|LINEAR|TELEGRAM|SLACK|GMAIL)_")
+SERVICES = re.compile(r"(ANTHROPIC|GEMINI|GOOGLE_GEMINI|LINEAR|TELEGRAM|SLACK|GMAIL)_|CONWAY_\w+__")
 OF_ONE_MACHINE = ("CONWAY_BROKER_URL", "CONWAY_FAILOVER__LITESTREAM", "CONWAY_HOME")
 
 
@@ -107,8 +108,8 @@ def accept(rt: Runtime, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def variables(rt: Runtime) -> dict[str, str]:
-    """All of .env, passwords in the settings, and those keys in the environment that Conway itself would use."""
-    declared = set(map(variable, rt.settings.secrets))
+    """All of .env, passwords in the settings, and what Conway itself reads from the environment."""
+    declared = {*map(variable, rt.settings.secrets), *(f"CONWAY_{name.upper()}" for name in Settings.model_fields)}
     given = {name: text for name, text in os.environ.items() if text and (SERVICES.match(name) or name in declared)}
     stored = {variable(name): text for name, text in read_env(rt.home).items()}
     written = travel.hidden(rt, read_text(rt.home.toml)) if rt.home.toml.exists() else {}

@@ -63,6 +63,7 @@ class PrimaryNode:
                         self._unfit_until = clock() + 2 * self.terms.seal
             finally:
                 if not self._over.is_set():
+                    log.info("Stopping. Running commands have %g s to finish.", self.rt.settings.stop_after)
                     self.cluster.stop()
                     with suppress(Transient, *TROUBLE):  # so that the standby has the last outcomes
                         self._beat(self.terms.lease / 3)
@@ -117,7 +118,7 @@ class PrimaryNode:
         hello = Hello(self._run, position, p.gating, ask, fit, terms.seal, terms.failback_after)
         try:
             news = self._line.ask([hello, self._format, self.home.journal.stat().st_size], max(terms.lease / 3, 4))
-        except Transient as error:
+        except (Transient, *TROUBLE) as error:
             if not self._unheard and not self._over.is_set():
                 log.warning("The standby cannot be reached: %s", error)
             self._unheard = str(error)
@@ -177,6 +178,9 @@ class PrimaryNode:
             self._replicate(p.epoch)
         self._replicator.tend()
         self.cluster.tend()
+        if not (self.home.run / "permit").exists():  # the disk was full
+            with self._lock:
+                self._publish()
         if p.ask != "promote" or handover.busy(self.rt):
             self._idle_at = NEVER
         elif self._idle_at == NEVER:

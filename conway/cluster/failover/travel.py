@@ -22,6 +22,7 @@ from conway.runtime import Runtime
 from conway.schedule.file import MAX_CHARACTERS
 from conway.settings.home import Home, read_text, write_text
 from conway.settings.load import load
+from conway.settings.schema import find_zone
 
 SETTINGS, JOBS = "conway.toml", "CRON.json"
 FIXED = (SETTINGS, JOBS, "HEARTBEAT.md")
@@ -56,16 +57,16 @@ class Packer:
             except ConwayError:
                 if name == SETTINGS:
                     raise
-            text = self._outgoing(name) if stamp else None
+            text = self._outgoing(name) if stamp or name == SETTINGS else None
             if rt.journal.value("SELECT text FROM files WHERE name = ?", name) != (text and rt.mask(text)):
                 rt.journal.run("REPLACE INTO files VALUES (?, ?, ?)", name, text, self._node)
         self._stamps[name] = stamp
 
     def _outgoing(self, name: str) -> str:
         home = self._rt.home
-        text = read_text(source(home, name), MAX_CHARACTERS)
         if name == SETTINGS:
-            return _with_local(text, "")
+            return _with_zone(self._rt, _with_local(read_text(home.toml) if home.toml.exists() else "", ""))
+        text = read_text(source(home, name), MAX_CHARACTERS)
         if name == JOBS:
             guests = {str(guest(home, row[0])): row[0] for row in self._rt.journal.rows("SELECT name FROM files")}
             self._task_files = [path for path in task_files(text) if path not in guests]
@@ -153,6 +154,15 @@ def _with_local(settings: str, local: str) -> str:
             (document.setdefault(section[0], {}) if section else document)[key] = value
         else:
             (document.get(section[0], {}) if section else document).pop(key, None)
+    return tomlkit.dumps(document)
+
+
+def _with_zone(rt: Runtime, settings: str) -> str:
+    """By default the zone is the machine's, and a standby on UTC would move every job."""
+    document = tomlkit.parse(settings)
+    with suppress(ValueError):  # this machine's zone has no name
+        if document.get("timezone") != (zone := find_zone(str(rt.settings.zone)).key):
+            document["timezone"] = zone
     return tomlkit.dumps(document)
 
 
