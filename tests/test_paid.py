@@ -10,7 +10,6 @@ from contextlib import ExitStack
 
 import httpx
 import pytest
-import uvicorn
 from coincurve import PrivateKey
 
 from conway.cli import public
@@ -53,7 +52,7 @@ class Market:
     def open(self, **settings):
         self.configure(**settings)
         self.rt = self.open_runtime()
-        server = uvicorn.Server(uvicorn.Config(public.build(self.rt), log_config=None, ws="none"))
+        server = public.server(public.build(self.rt))
         thread = threading.Thread(target=server.run, args=([self.listener],))
         thread.start()
         self.stack.callback(thread.join)
@@ -317,6 +316,14 @@ def test_bad_requests_are_refused_before_any_payment(market, model):
         assert market.ask({"PAYMENT-SIGNATURE": header}).status_code == 400
     assert (len(market.node.requests), market.facilitator.requests, model.turns) == (1, [], [])
     assert market.http.post("/api/ask", content=json.dumps({"query": "é" * 500}), headers=proof).status_code == 200
+
+
+def test_endless_headers_are_cut_off_and_a_long_body_is_not(market):
+    market.conway.env["LINEAR_WEBHOOK_SECRET"] = "made-up-webhook-secret"
+    assert market.open().http.post("/webhooks/linear", content=b" " * 900_000).status_code == 401
+    with socket.create_connection(("127.0.0.1", market.port), 30) as connection:
+        connection.sendall(b"POST /api/ask HTTP/1.1\r\nHost: a\r\nX: ".ljust(65_537, b"x"))
+        assert connection.recv(12) == b"HTTP/1.1 400"
 
 
 def test_discovery(market):

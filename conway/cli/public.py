@@ -1,6 +1,8 @@
 """The process behind the public port: the only part of Conway that a tunnel may expose."""
 
 import gc
+import importlib.util
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Response
@@ -33,6 +35,19 @@ def build(rt: Runtime) -> FastAPI:
     return app
 
 
+def server(app: FastAPI) -> uvicorn.Server:
+    parser: Any = "h11"
+    if importlib.util.find_spec("httptools"):  # it comes with the extra `paid`
+        from conway.paid.protocol import BoundedProtocol
+
+        parser = BoundedProtocol
+    config = uvicorn.Config(
+        app, http=parser, ws="none", log_config=None, access_log=False, server_header=False, proxy_headers=False,
+        timeout_graceful_shutdown=GRACE,
+    )  # fmt: skip
+    return uvicorn.Server(config)
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     rt = Runtime(attach())
@@ -41,17 +56,7 @@ def main() -> None:
     listener = ports.listen(rt.home, "paid", rt.settings.paid.port)
     app = build(rt)
     gc.freeze()
-    config = uvicorn.Config(
-        app,
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        http="h11",
-        ws="none",
-        timeout_graceful_shutdown=GRACE,
-    )
-    uvicorn.Server(config).run([listener])
+    server(app).run([listener])
 
 
 if __name__ == "__main__":
