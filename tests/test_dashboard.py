@@ -164,6 +164,16 @@ def test_each_kind_of_request_is_answered_in_one_click(site, conway):
     assert "Nothing needs you" in site.get("/").text
 
 
+def test_a_parents_page_lists_its_sub_task_and_answers_for_it(site):
+    parent = tasks.get(site.journal, site.add())
+    child = site.hold("make room", tasks.create_subtask(site.journal, parent, "Free some space").id)
+    page = site.get("/tasks/1").text
+    assert f'id="task-{child}"' in page and "make room" in page
+    assert site.press(child, "approve", back="1").url.path == "/tasks/1"
+    site.press(1, "cancel")
+    assert site.state(1) == site.state(child) == "cancelled"
+
+
 def test_a_new_task_is_added_once_and_a_refused_one_keeps_its_text(site, conway):
     form = site.hidden("/") | {"text": "Grüße ✓", "checks": "test -f a", "workdir": conway.work, "priority": "high"}
     assert {site.post("/tasks", data=form).url.path for _ in range(2)} == {"/tasks/1"}

@@ -11,7 +11,7 @@ from conway.settings.load import Config
 OPTIONS = {
     "read_only": True,
     "enable_events": False,  # or it would broadcast an order every five seconds
-    "max_tasks": 2000,
+    "max_tasks": 500,  # each takes about 6 kB
     "purge_offline_workers": 3600,  # a worker has a new name at each start
     "tasks_columns": "name,args,state,received,runtime,worker",
 }
