@@ -162,7 +162,7 @@ def pair(pairs, request):
     yield pair
     for node in (pair.primary, pair.standby):
         print(node.name, log := node.log.read_text(), sep="\n")
-        assert "Traceback" not in log
+        assert "Traceback" not in log and "Downloading" not in log
     spare.append(pair) if request.session.testsfailed == failed and pair.armed() else stack.close()
 
 
@@ -359,6 +359,7 @@ def test_the_replication_key_only_replicates_and_the_host_key_is_pinned(pair):
 def test_detach_is_the_way_out_when_the_standby_is_gone_and_it_can_be_paired_again(pair):
     pair.begin()
     pair.standby.cut_power()
+    pair.wait(lambda: "would not take over" in pair.primary.log.read_text(), "the owner to be told")
     pair.sshd.cut_power()
     pair.wait(lambda: not pair.primary.status()["active"], "the lease to run out")
     with pytest.raises(ConwayError, match="add --force"):

@@ -51,7 +51,7 @@ def real(rt: Runtime, tell: Tell) -> dict[str, Any]:
     }
 
 
-def local(terms: Failover, tell: Tell, prepare: Callable[[Rig], None] = lambda rig: None) -> dict[str, Any]:
+def local(terms: Failover, tell: Tell) -> dict[str, Any]:
     """The primary is killed under load, with the owner's own timers."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the nodes are cleared away
     settings = f"[failover]\nlease = {terms.lease}\nseal = {terms.seal}\nlitestream = {json.dumps(terms.litestream)}"
@@ -63,7 +63,6 @@ def local(terms: Failover, tell: Tell, prepare: Callable[[Rig], None] = lambda r
         primary, standby = rig.primary, rig.standby
         tell("Starting two throwaway nodes.")
         standby.home.toml.write_text(primary.home.toml.read_text())
-        prepare(rig)
         rig.pair_loosely(rig.listen())
         standby.start()
         primary.start()

@@ -27,6 +27,7 @@ ALARM = (
     "The primary has lost touch with its standby, and has paused. If the standby lives, it takes over and says so. "
     "If it is gone for good, run `conway standby detach --force` on the primary, or send /detach."
 )
+UNWATCHED = "It gets the journal, but `conway standby run` does not answer there, so it would not take over."
 RISK = "The standby cannot be reached. If it is alive it may be active, and then both would do the same work."
 
 
@@ -122,6 +123,8 @@ class PrimaryNode:
             if not self._unheard and not self._over.is_set():
                 log.warning("The standby cannot be reached: %s", error)
             self._unheard = str(error)
+            if clock() < self.p.until and clock() - self._heard_at > terms.seal:  # its sshd goes on without it
+                health.record(rt.journal, "standby", UNWATCHED, tell=True)
             return
         reply, last = Reply(*news["reply"]), self._reply
         self._change(lambda p: machine.told(p, reply))

@@ -21,6 +21,8 @@ from conway.errors import ConwayError
 from conway.settings.home import Home
 
 CONWAY = [sys.executable, "-P", "-m", "conway"]
+# They take no port of the real Conway's, and download nothing.
+SECLUDED = "[web]\nenabled = false\n[flower]\nenabled = false\n[memory]\nmeaning = false\n"
 
 
 class Machine:
@@ -71,7 +73,7 @@ class Rig:
         self.folder = folder
         self.primary, self.standby = Machine(folder, "primary", prefixes[0]), Machine(folder, "standby", prefixes[1])
         self.sshd = Machine(folder, "sshd", prefixes[1])
-        self.primary.home.toml.write_text(f"{settings}\n[web]\nenabled = false\n[flower]\nenabled = false\n")
+        self.primary.home.toml.write_text(f"{settings}\n{SECLUDED}")
 
     def listen(self, host: str = "127.0.0.1") -> int:
         """Start sshd, and return its port."""
