@@ -194,11 +194,14 @@ def test_forget_leaves_no_trace_among_many_rows_and_spares_the_rest(rt, conway):
 
 def test_forget_reaches_what_a_job_and_its_messages_kept(rt, conway):
     journal, said = rt.journal, "ALERT: xqz is\ndown"
-    task_id = ended(rt, "Watch", used("note", {"value": "xqznote"}), result=said, state="failed", job="watch")
+    goal = "Watch the xqz server in the cellar day and night"
+    task_id = ended(rt, goal, used("note", {"value": "xqznote"}), result=said, state="failed", job="watch")
     journal.insert("job_runs", job="watch", slot=1, outcome="failed", detail=said, task_id=task_id)
     journal.insert("job_memory", job="watch", note="xqznote", alerts=["Another", said])
     journal.run("INSERT INTO dedupe_keys VALUES ('xqzkey', ?)", steps.last(journal, task_id).id)
     outbox.post(journal, "Job watch is disabled. The last: ALERT: xqz is down\nNext: put it right")
+    outbox.post(journal, f"Your tasks:\n1 failed: {goal[:40]}…", channel="telegram")
+    outbox.close(journal, outbox.due(journal, "telegram")[0])
     forget.forget(rt, [task_id])
     assert forget.scrub(rt) == [] and "xqz" not in conway.everything_written()
     assert jobs.memory(journal, "watch").alerts == ["Another"]

@@ -13,6 +13,7 @@ from conway.journal.db import Journal
 from conway.memory import index, meaning
 from conway.runtime import Runtime
 
+QUOTED = 30  # characters by which a quotation is known, since it may be cut short
 OWED = "memory:owed"  # the places that may still hold forgotten content
 
 # The task's row stays, or its ticket or mail would be taken in again, and so does what its calls cost.
@@ -67,7 +68,13 @@ def _tree(journal: Journal, task_id: int) -> list[Task]:
 
 
 def _unquote(journal: Journal, task: Task) -> None:
-    """A job keeps the alerts that it has sent, and the notice that disables it quotes its last result."""
+    """A job keeps its alerts, and messages that belong to no one task quote it, as a chat's list of tasks does."""
+    for text in filter(None, (task.title, task.result)):
+        journal.run(
+            "UPDATE outbox SET text = ?1 WHERE task_id IS NULL AND closed_at IS NOT NULL "
+            "AND (instr(text, ?2) OR instr(text, ?3))",
+            FORGOTTEN, text[:QUOTED], one_line(text, 200)[:QUOTED],
+        )  # fmt: skip
     if task.job and task.result:
         if (result := task.result) in (alerts := jobs.memory(journal, task.job).alerts):
             jobs.remember(journal, task.job, "alerts", [alert for alert in alerts if alert != result])
