@@ -1,7 +1,7 @@
 """The beat process: one fixed tick, and Flower."""
 
 from celery import Celery
-from celery.beat import Service
+from celery.beat import Scheduler, Service
 
 from conway.cluster import flower
 from conway.cluster.child import attach
@@ -9,11 +9,18 @@ from conway.runtime import logs
 from conway.settings.load import load
 from conway.tasks import broker
 
+
+class Unhurried(Scheduler):  # type: ignore[misc]
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery wakes 10 ms early and spins until the time, which is most of what an idle Conway would cost."""
+        return n
+
+
 if __name__ == "__main__":
     config = load(attach())
     logs.configure(config.secrets.mask)
     app = broker.configure(Celery("conway"), config)
-    service = Service(app, scheduler_cls="celery.beat:Scheduler")
+    service = Service(app, scheduler_cls=Unhurried)
     if config.settings.flower.enabled:
         flower.start(app, config)
     service.start()

@@ -70,6 +70,8 @@ def redis(home: Home) -> Child:
         "",
         "--appendonly",
         "no",
+        "--hz",  # its housekeeping, ten times a second by default
+        "2",
     ]
     log = ["--loglevel", "warning", "--logfile", str(home.run / "redis.log")]
     return Child("redis", [program, *options, *log], ready=answers, stalled=stalled)
