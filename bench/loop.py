@@ -14,7 +14,7 @@ from conway.journal import tasks
 from conway.journal.db import Journal
 from conway.settings.home import Home
 from conway.tools import sandbox
-from tests.harness import Conway, until
+from tests.harness import Conway, free_port, until
 from tests.standins.model import Model, bash, believing_judge, plan
 
 RUNS = 5
@@ -23,6 +23,8 @@ RUNS = 5
 @contextmanager
 def fresh(model=None):
     with tempfile.TemporaryDirectory() as folder, closing(Conway(Path(folder), model)) as conway:
+        for part in ("WEB", "FLOWER"):  # as they are by default
+            conway.env |= {f"CONWAY_{part}__ENABLED": "true", f"CONWAY_{part}__PORT": str(free_port())}
         yield conway
 
 
