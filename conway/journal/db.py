@@ -41,6 +41,7 @@ class Journal:
         self._lock = threading.RLock()
         self._news = False
         self._synchronous = ""
+        self._replicated = False
         # With a standby: the first refuses a write on a node that is not active, the second waits for the standby.
         self.before_write: Callable[[], None] = lambda: None
         self.after_durable: Callable[[], None] = lambda: None
@@ -79,6 +80,7 @@ class Journal:
             self._db.execute("BEGIN IMMEDIATE")
             try:
                 yield
+                self._share_log()
                 self._db.commit()
             except BaseException:
                 self._db.rollback()
@@ -88,6 +90,15 @@ class Journal:
             self._ring()
         if durable:
             self.after_durable()
+
+    def _share_log(self) -> None:
+        """While Litestream runs, only it may checkpoint.
+
+        Asked to sync, it can lose its lock on the log. It then skips what it had not read when the log is restarted.
+        """
+        if (replicated := (self.home.run / "litestream.pid").exists()) != self._replicated:
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {0 if replicated else 1000}")
+            self._replicated = replicated
 
     def announce(self) -> None:
         """Wake the cluster once this transaction commits. If the call is lost, the next tick makes up for it."""
