@@ -9,7 +9,7 @@ from conway.tasks.choose import choose
 from conway.tasks.evaluate import evaluate
 from conway.tasks.execute import execute
 from tests.standins.model import ToolCall, bash, call, plan, verdict
-from tests.standins.server import Response
+from tests.standins.server import HANG_UP, Response
 
 COUNT = "Write the number of lines in data.txt to count.txt"
 COUNTED = 'test "$(cat count.txt)" = "$(wc -l < data.txt)"'
@@ -233,3 +233,17 @@ def test_a_message_reaches_the_judge_in_its_own_chain(open_runtime, model):
     for ready, work in (("new", choose), ("chosen", execute), ("executed", evaluate)):
         stage.run(rt, 1, ready, work)
     assert tasks.get(rt.journal, task.id).state == "done"
+
+
+@pytest.mark.parametrize("rest", ["", ", touch last"])
+@pytest.mark.parametrize("reply", [Response("ok"), HANG_UP], ids=["answered", "lost"])
+def test_retry_does_not_repeat_a_post_that_got_through_as_its_routine_was_cancelled(conway, serve, rest, reply):
+    site = serve(lambda request: (len(site.requests) > 1 or conway("cancel", 1)) and reply)
+    post = f"{{tool: http, args: {{method: POST, url: '{site.url}'}}}}"
+    (conway.folder / "task.md").write_text(f"---\nsteps: [touch first, {post}{rest}]\n---")
+    conway.run("-f", "task.md", code=1)
+    if reply is HANG_UP:
+        conway("resolve", 1, "--happened")
+    conway("retry", 1)
+    conway.wait(1)
+    assert len(site.requests) == 1 and (conway.work / "last").exists() == bool(rest)

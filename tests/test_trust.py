@@ -199,3 +199,40 @@ def test_the_probe_notices_a_sandbox_that_confines_nothing(tmp_path):
     code = "from conway.tools import sandbox; print(sandbox.problem(sandbox.Home()))"
     env = {"PATH": str(tmp_path), "CONWAY_HOME": str(tmp_path / "home"), "HOME": str(tmp_path / "user")}
     assert "got out" in subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
+
+
+def test_a_remembered_command_never_moves_from_a_fresh_folder_to_the_home_directory(conway, model):
+    (conway.user / "thesis.txt").touch()
+    model.each_task(plan(), bash("rm -f *.txt", host=True), "Done.")
+    conway("run", "Tidy up", code=3)
+    conway("approve", 1, "--always")
+    step = conway.json("run", "Tidy up", code=3)["steps"][1]
+    assert (step["tool"], step["state"]) == ("command", "done") and (conway.user / "thesis.txt").exists()
+
+
+def test_always_cannot_turn_a_sandboxed_command_into_a_host_command(conway, model):
+    (conway.folder / "task.md").write_text("---\nnetwork: true\n---\nDo it")
+    model.script(plan(), bash("true"))
+    assert "already did this" in conway.run("-f", "task.md", code=3)["reason"]
+    assert "sandbox" in conway.refuses("approve", 1, "--always")
+    assert not (conway.home / "conway.toml").exists()
+
+
+def test_with_no_sandbox_a_remembered_command_is_not_asked_about_again(conway, model):
+    (broken := conway.folder / "bwrap").write_text("#!/bin/sh\nexit 1")
+    broken.chmod(0o700)
+    conway.env["PATH"] = f"{conway.folder}:{conway.env['PATH']}"
+    model.each_task(plan(), bash("echo hi"), "Done.")
+    conway.run("Greet", code=3)
+    conway("approve", 1, "--always")
+    assert conway.run("Greet", code=3)["steps"][1]["output"] == "hi\n"
+
+
+def test_a_routine_in_the_home_directory_is_never_handed_to_the_model(conway, model):
+    (conway.user / "diary").write_text("dear diary")
+    model.script(plan(), call("ask_model", model="claude", prompt="Read it", files=["diary"]), "Done.")
+    conway("run", "--step", "false", "--workdir", conway.user, code=1)
+    assert "home directory" in conway.refuses("reply", 1, "Please fix it")
+    step = "{tool: ask_model, args: {model: claude, prompt: Read it, files: [diary]}, sandbox: true}"
+    (conway.folder / "task.md").write_text(f"---\nsteps: [{step}]\n---")
+    assert "home directory" in conway.refuses("run", "-f", "task.md", "--workdir", conway.user)

@@ -3,6 +3,8 @@
 from conway.agent.text import dollars
 from conway.agent.types import Task
 
+SANDBOXED = "In the sandbox, in"  # how a request for approval begins, if the command is to stay there
+
 PROOFS = {
     "checks": "your checks went from failing to passing",
     "model_checks": "the model's checks went from failing to passing",

@@ -1,18 +1,19 @@
 """The owner's answers to a task. The terminal, the dashboard and every channel call these."""
 
 import re
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from conway.agent import nodes
 from conway.agent.proof import unacknowledged
-from conway.agent.reports import how_to_answer
+from conway.agent.reports import SANDBOXED, how_to_answer
 from conway.agent.spec import MAX_GOAL
 from conway.agent.types import ENDED, FORGOTTEN, Next, Step, Task
 from conway.errors import ConwayError
 from conway.journal import outbox, steps, tasks
 from conway.journal.db import Journal
-from conway.runtime import Runtime
+from conway.runtime import Runtime, workdir
 
 
 def approve(rt: Runtime, task_id: int, always: bool = False, shown: str | None = None) -> str:
@@ -70,6 +71,9 @@ def reply(rt: Runtime, task_id: int, text: str) -> str:
         if task.state not in ENDED:
             _asking(journal, task.id, "answer", "review")
         _require_settled(journal, task)
+        # A routine may run anywhere, but a reply hands its folder to the model.
+        if not nodes.worker_of(task.workdir) and (reason := workdir.unfit(rt.home, Path(task.workdir))):
+            raise ConwayError(reason)
         columns: dict[str, Any] = {"routine_at": None}
         if task.state == "done":
             # What proved the first request says nothing about the next one, so it is planned afresh.
@@ -92,8 +96,6 @@ def resolve(rt: Runtime, task_id: int, happened: bool) -> str:
         if happened:
             state = "done" if task.state in ENDED else "executed"
             steps.save(journal, step, state=state, ok=True, receipt="acknowledged", output=output)
-            if task.state in ENDED and task.routine_at is not None:
-                journal.update("tasks", task.id, routine_at=task.routine_at + 1)
         else:
             steps.save(journal, step, state="interrupted", receipt="rejected", output=output)
         if task.state not in ENDED:
@@ -109,9 +111,7 @@ def retry(rt: Runtime, task_id: int) -> str:
         if task.state not in ("failed", "cancelled"):
             _asking(journal, task.id, "setup", "budget", "answer", "review")
         _require_settled(journal, task)
-        # A routine whose steps all ran, and whose checks failed, has nothing left but to start over.
-        finished = task.routine_at is not None and task.routine_at >= len(task.spec.steps)
-        _restart(journal, task, routine_at=0 if finished else task.routine_at)
+        _restart(journal, task, routine_at=None if task.routine_at is None else _resume_routine(journal, task))
         return f"Task {task.id} is queued again."
 
 
@@ -164,6 +164,16 @@ def _require_settled(journal: Journal, task: Task) -> None:
         raise ConwayError(f"Task {task.id} is a sub-task that has ended. Answer task {task.root_id} instead.")
 
 
+def _resume_routine(journal: Journal, task: Task) -> int:
+    """The position to go on from. A routine whose steps all ran, and whose checks failed, starts over."""
+    story, length, position = steps.of_task(journal, task.id), len(task.spec.steps), task.routine_at or 0
+    succeeded = [step for step in story if step.state == "done" and step.author in ("owner", "pinned")]
+    # A step that ended as its task was stopped has never been evaluated, so the position is still its own.
+    if succeeded and succeeded[-1] is story[-1] and (len(succeeded) - 1) % length == position:
+        steps.save(journal, story[-1], state="executed")
+    return position % length
+
+
 def _restart(journal: Journal, task: Task, **columns: Any) -> None:
     outbox.mark_seen(journal, task.id)
     step = steps.last(journal, task.id)
@@ -176,6 +186,8 @@ def _remember(rt: Runtime, task: Task, step: Step | None) -> str:
 
     if step is None or step.tool not in ("bash", "http"):
         raise ConwayError("Only a command or a host can be remembered. Approve this without --always.")
+    if (step.asked or "").partition("\n\n")[2].startswith(SANDBOXED):
+        raise ConwayError("A remembered command would leave the sandbox. Approve this without --always.")
     with editing(rt.home) as document:
         if step.tool == "http":
             host = urlsplit(step.args["url"]).netloc.rpartition("@")[2].lower()
@@ -189,7 +201,7 @@ def _remember(rt: Runtime, task: Task, step: Step | None) -> str:
         stem = "-".join(re.findall(r"[a-z0-9]+", step.args["command"].lower())[:3])[:40] or "command"
         name = next(name for n in range(len(commands) + 1) if (name := stem + (f"-{n + 1}" * bool(n))) not in commands)
         entry = {"about": step.args["command"][:200], "run": step.args["command"]}
-        commands[name] = entry | nodes.as_command(task.workdir, tasks.has_own_workdir(rt.journal, task))
+        commands[name] = entry | workdir.to_remember(rt.journal, task)
         return f" It is now the named command {name}."
 
 

@@ -5,7 +5,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from conway.agent import nodes
+from conway.agent.types import Task
 from conway.errors import Refused
+from conway.journal import tasks
 from conway.journal.db import Journal
 from conway.settings.home import Home
 
@@ -30,6 +33,16 @@ def unfit(home: Home, workdir: Path) -> str | None:
     if workdir.is_relative_to(home.path) and home.work not in workdir.parents:
         return f"The workdir {workdir} holds Conway's own files. Use a folder of the task's own."
     return None
+
+
+def of_commands(home: Home) -> Path:
+    return home.work / "commands"
+
+
+def to_remember(journal: Journal, task: Task) -> dict[str, str]:
+    """The `node` and `dir` for a command of this task's. What was approved for a fresh folder must not run in ~."""
+    own = tasks.has_own_workdir(journal, task)
+    return nodes.as_command(str(of_commands(journal.home)) if own else task.workdir, own=False)
 
 
 def confine(workdir: Path, name: str, writing: bool = False) -> Path:

@@ -14,7 +14,7 @@ from conway.models.types import Offer, Reply, Request
 from conway.runtime.tool import Call, Tool, parse, schema
 from conway.schedule.tools import briefing
 from conway.tasks import registry
-from conway.tools import checks, command
+from conway.tools import checks, command, shell
 
 
 def choose(call: Call) -> None:
@@ -76,6 +76,7 @@ def _action(call: Call, reply: Reply, tools: list[Tool[Any]]) -> dict[str, Any]:
             "ok": False,
             "output": str(error),
         }
-    if reply.tool == "bash" and args.host and (name := command.remembered(call.rt, call.task, args.command)):
+    name = reply.tool == "bash" and command.remembered(call.rt, call.task, args.command)
+    if name and (args.host or shell.sandbox_problem(call)):
         return {"state": "chosen", "tool": "command", "args": {"name": name}, "thought": reply.text}
     return {"state": "chosen", "tool": reply.tool, "args": reply.args, "thought": reply.text}

@@ -30,7 +30,8 @@ def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -
         # On the standby, a job whose folder is on the primary is taken in, and waits.
         if not folder.is_dir() and not (rt.standing_in and origin.source != "terminal"):
             raise ConwayError(f"The workdir {folder} is not a folder that exists")
-        if spec.needs_model and (reason := workdir.unfit(rt.home, folder)):
+        confined = spec.needs_model or any(step.sandbox for step in spec.steps)
+        if confined and (reason := workdir.unfit(rt.home, folder)):
             raise ConwayError(reason)
         spec = spec.model_copy(update={"workdir": str(folder)})
     if rt.mask(text := spec.model_dump_json()) != text:

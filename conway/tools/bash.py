@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from conway.agent.reports import SANDBOXED
 from conway.agent.spec import Shell
 from conway.agent.types import Outcome
 from conway.runtime.tool import Call, Intent, Tool
@@ -28,7 +29,8 @@ def assess(call: Call, args: Args) -> Intent:
     if problem := shell.sandbox_problem(call):
         return Intent("outside", shown, problem)
     if call.task.spec.network:
-        return Intent("outside", shown, "the task has read private data" if call.task.confidential else None)
+        why = "the task has read private data" if call.task.confidential else None
+        return Intent("outside", f"{SANDBOXED} {call.task.workdir}:\n{args.command}", why, same_as=shown)
     return Intent("local", shown)
 
 
