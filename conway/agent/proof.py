@@ -1,5 +1,6 @@
 """What counts as proof, and what a verdict leads to."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from conway.agent.spec import Deliverable
@@ -9,6 +10,7 @@ from conway.agent.types import Check, Next, Step, Task, Verdict
 DONE_ABOVE = 0.8
 POOR_BELOW = 0.5
 BLOCKED = "BLOCKED"
+GAP = re.compile(r"\[?(?:\.\.\.|…)\]?|\\n|\n")
 
 
 def quoted(evidence: str, outputs: Iterable[str]) -> bool:
@@ -16,6 +18,19 @@ def quoted(evidence: str, outputs: Iterable[str]) -> bool:
     quote = " ".join(evidence.split())
     forms = {quote, quote.strip("\"'`")} - {""}
     return any(form in " ".join(output.split()) for output in outputs for form in forms)
+
+
+def attested(evidence: str, outputs: Sequence[str], actions: Sequence[str]) -> bool:
+    """A judge may join passages, and quote a command with its result. Each must be real, and one an output."""
+    if quoted(evidence, outputs):
+        return True
+    passages = {text for part in GAP.split(evidence) if (text := part.strip(" \t\r.\"'`\u201c\u201d\u2018\u2019"))}
+    rest = {passage for passage in passages if not quoted(passage, outputs)}
+    return rest != passages and all(quoted(passage, actions) for passage in rest)
+
+
+def is_blocked(step: Step) -> bool:
+    return step.tool == "message" and step.output.lstrip("*# ").startswith(BLOCKED)
 
 
 def claims_done(verdict: Verdict | None) -> bool:
@@ -58,7 +73,7 @@ def decide(
     """What follows a graded step of the model's. `step` already carries `evidence_found`."""
     message = step.output if step.tool == "message" else None
     insists = message is not None and previous is not None and previous.tool == "message"
-    if message is not None and message.lstrip("*# ").startswith(BLOCKED):
+    if is_blocked(step):
         return Next("waiting", message, "answer")
     if verdict is None:
         return Next("review", f"{message}\n\nThe judge gave no verdict.", "review") if insists else Next()

@@ -1,18 +1,20 @@
 """Tasks, steps and checks, as the journal holds them. `docs/journal.md` describes each field."""
 
+import re
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
-from conway.agent.spec import CheckSpec, Deliverable, Spec
+from conway.agent.spec import MAX_GOAL, CheckSpec, Deliverable, Spec
 from conway.settings.strict import Strict
 
 TaskState = Literal["queued", "running", "blocked", "waiting", "review", "done", "failed", "cancelled"]
 Needs = Literal["approval", "answer", "resolve", "budget", "setup", "review"]
 ENDED = ("done", "failed", "cancelled")
 FORGOTTEN = "(forgotten)"  # the goal of a task whose content was removed
+NO_PROPOSAL = re.compile(r"\W*((null|nil|none|no|false|n/?a|(none|not) (needed|required|applicable))\W*)?", re.I)
 
 # A step moves along the first six, and closes with one of the rest.
 StepState = Literal[
@@ -142,12 +144,24 @@ class Outcome:
     receipt: Receipt | None = None
 
 
+def _goal(proposal: Any) -> Any:
+    """A judge may wrap its proposal in an object or a list, or spell out that it has none."""
+    if isinstance(proposal, dict | list):
+        parts = proposal.values() if isinstance(proposal, dict) else proposal
+        return "\n".join(filter(None, map(_goal, parts))) or None
+    if not isinstance(proposal, str) or NO_PROPOSAL.fullmatch(proposal):
+        return None
+    return proposal.strip()[:MAX_GOAL]
+
+
 class Verdict(Strict):
+    model_config = ConfigDict(extra="ignore")
+
     score: float = Field(ge=0, le=1)
     reason: str
     evidence: str
-    status: Literal["done", "in_progress", "failed"]
-    decomposition_proposal: str | None = None
+    status: Annotated[Literal["done", "in_progress", "failed"], BeforeValidator(lambda word: str(word).lower())]
+    decomposition_proposal: Annotated[str | None, BeforeValidator(_goal)] = None
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,8 @@ def _paid(rt: Runtime, account: Account, model: str, request: Request) -> Reply:
         raise
     if not (reply.problem or reply.text or reply.tool):
         reply = replace(reply, problem="The model's reply was empty")
+    if offer := next((offer for offer in request.tools if offer.name == reply.tool), None):
+        reply = replace(reply, args=offer.tidy(reply.args))
     if reply.usage is None or not reply.usage.is_plausible:
         ledger.lose(journal, call_id, "The provider reported no usage")
     else:

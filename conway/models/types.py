@@ -1,5 +1,7 @@
 """What is asked of a model and what comes back, whichever provider serves it."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,12 +11,27 @@ from conway.agent.types import Prompt
 from conway.errors import ConwayError, Refused, Transient
 from conway.journal.ledger import Usage
 
+# These come with status 400, like a fault of the request, but only the owner can put them right.
+ACCOUNT_TROUBLE = ("credit balance", "usage limits", "location is not supported", "enable billing")
+
 
 @dataclass(frozen=True)
 class Offer:
     name: str
     about: str
     schema: dict[str, Any]
+
+    def tidy(self, args: Any) -> Any:
+        """Models send null for an argument that they leave out, and sometimes a list or an object as JSON text."""
+        if not isinstance(args, dict):
+            return args
+        given = {name: value for name, value in args.items() if value is not None}
+        for name, value in given.items():
+            kind = self.schema.get("properties", {}).get(name, {}).get("type")
+            if isinstance(value, str) and kind in ("array", "object"):
+                with suppress(ValueError, RecursionError):
+                    given[name] = json.loads(value)
+        return given
 
 
 @dataclass(frozen=True)
@@ -60,7 +77,7 @@ def http_failure(provider: str, variable: str, status: int, detail: str, headers
         return Transient(f"{provider} answered {status}: {detail}", retry.retry_after(headers or {}))
     if status in (401, 403) or "API key" in detail:
         return ConwayError(f"{provider} rejected {variable} ({status}): {detail}")
-    if status in (402, 404) or "credit balance" in detail:
+    if status in (402, 404) or any(words in detail for words in ACCOUNT_TROUBLE):
         return ConwayError(f"{provider} answered {status}: {detail}")
     return Refused(f"{provider} refused the request ({status}): {detail}")
 

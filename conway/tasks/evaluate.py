@@ -116,11 +116,13 @@ def _judge(
         verdict = parse(Verdict, reply.args)
     except Refused as error:
         return None, {"reason": f"The judge gave no verdict. {error}"}
-    outputs = [*(prompts.result(step, len(step.output)) for step in story), *map(prompts.standing, known)]
+    outputs = [prompts.result(step, len(step.output)) for step in story]
+    outputs += [f"Check {prompts.standing(check)}" for check in known]
+    actions = [f"{step.n}. {prompts.action(step)}" for step in story]
     return verdict, {
         "score": verdict.score, "status": verdict.status, "reason": verdict.reason, "evidence": verdict.evidence,
-        "evidence_found": proof.quoted(verdict.evidence, outputs),
-        "proposal": (verdict.decomposition_proposal or "").strip() or None,
+        "evidence_found": proof.attested(verdict.evidence, outputs, actions),
+        "proposal": verdict.decomposition_proposal,
     }  # fmt: skip
 
 
@@ -142,6 +144,7 @@ def _close(
             if going_on and (reason := bounds.exceeded(counted)):
                 to = Next("failed", reason)
             elif counted and (goal := _subtask(call, counted[-1])):
+                journal.run("UPDATE checks SET fresh = 0 WHERE task_id = ?", task.id)  # it works in the same folder
                 tasks.create_subtask(journal, task, goal)
                 return None
         if to.state == "running":
@@ -151,7 +154,7 @@ def _close(
 
 
 def _subtask(call: Call, step: Step) -> str | None:
-    if not step.proposal or step.score is None or step.score >= proof.POOR_BELOW:
+    if not step.proposal or step.score is None or step.score >= proof.POOR_BELOW or proof.is_blocked(step):
         return None
     goals = [row[0] for row in call.rt.journal.rows("SELECT goal FROM tasks WHERE root_id = ?", call.task.root_id)]
     return (

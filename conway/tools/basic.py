@@ -1,6 +1,9 @@
 """The tools that only talk to the loop: `plan`, `page` and `ask_owner`."""
 
-from pydantic import ConfigDict, Field
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from conway.agent import prompts
 from conway.agent.spec import CheckSpec, Deliverable, Shell
@@ -19,6 +22,17 @@ class UrlCheck(Strict):
     contains: str = ""
 
 
+def _check(given: Any) -> Any:
+    """Models also write a bare URL, or give a command the shape of a URL check."""
+    if isinstance(given, str) and re.fullmatch(r"https?://\S+", given):
+        return {"url": given}
+    if isinstance(given, dict):
+        given = {key: value for key, value in given.items() if value is not None}
+        if set(given) in ({"command"}, {"run"}):
+            return given.popitem()[1]
+    return given
+
+
 class Revision(Strict):
     model_config = ConfigDict(extra="ignore")  # a model may send the whole plan again; only its steps count
 
@@ -29,7 +43,7 @@ class Plan(Revision):
     model_config = ConfigDict(extra="forbid")
 
     deliverable: Deliverable
-    checks: list[Shell | UrlCheck] = Field(default_factory=list, max_length=10)
+    checks: list[Annotated[Shell | UrlCheck, BeforeValidator(_check)]] = Field(default_factory=list, max_length=10)
 
 
 def plan(call: Call, args: Plan) -> Outcome:

@@ -15,7 +15,9 @@ from conway.tools.process import Finished
 
 TIMEOUT = 600
 QUICK = 1.0  # seconds; slower checks run only when the task claims to be done
-MISSING_PROGRAM = re.compile(r"^.*: command not found$", re.M)
+# The shell's own complaints about the check's text, and not those of a script that it runs.
+NO_COMMAND = re.compile(r"^(?:\[stderr\] )?(bash: (?:.*: command not found|-c: line .*))$", re.M)
+MOVED = "It ran in the sandbox, as the workdir may hold the model's files; --host-check or `host: true` keeps it out"
 NEEDS_SOCKET = re.compile(r"(?:^|[;&|(`!]|\b(?:if|then|sudo))\s*(curl|wget|ssh|ping|nc|docker|systemctl|launchctl)\b")
 
 
@@ -60,6 +62,9 @@ def _run(call: Call, check: Check, first: bool) -> None:
     passed, output = _attempt(call, check, place)
     if first and check.author == "model" and (why := _unrunnable(call, check, output)):
         passed, output = None, why
+    moved = place == "sandbox" and check.author == "owner" and not check.spec.sandbox
+    if moved and passed is False and (why := _unrunnable(call, check, output)):
+        passed, output = None, f"{why}. {MOVED}"
     columns = {
         "passed": passed,
         "output": clip(output, 4000),
@@ -127,8 +132,8 @@ def _fetch(call: Call, check: Check) -> tuple[bool, str]:
 
 def _unrunnable(call: Call, check: Check, output: str) -> str | None:
     """Such a check would fail whatever the work achieved, or if negated pass whatever it did."""
-    if missing := MISSING_PROGRAM.search(output):
-        return missing[0]
+    if missing := NO_COMMAND.search(output):
+        return missing[1]
     if (found := NEEDS_SOCKET.search(check.spec.run or "")) and not call.task.spec.network:
         return f"{found[1]} needs a socket, and the sandbox has none"
     return None

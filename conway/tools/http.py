@@ -7,7 +7,7 @@ import uuid
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import quote, unquote
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from conway.agent.types import Outcome, Receipt
 from conway.errors import Refused
@@ -31,6 +31,8 @@ def _as_text(body: Any) -> Any:
 
 
 class Args(Strict):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     method: Annotated[
         Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(lambda m: str(m).upper())
     ]

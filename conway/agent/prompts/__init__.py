@@ -88,9 +88,9 @@ def _in_brief(step: Step) -> str:
 def _in_full(step: Step, actor: bool) -> str:
     if step.tool in OWNER_WORDS:
         return f"{step.n}. The owner says: {step.output}"
-    lines = [f"{step.n}. {'plan' if step.tool == 'plan' and step.ok else clip(action(step), PAGE)}"]
-    # The indent keeps an output from passing itself off as a step, or as the owner.
-    lines.append(result(step).replace("\n", "\n "))
+    head = f"{step.n}. {'plan' if step.tool == 'plan' and step.ok else clip(action(step), PAGE)}"
+    # The indent keeps a command or an output from passing itself off as a step, a result or the owner.
+    lines = [text.replace("\n", "\n ") for text in (head, result(step))]
     if actor and step.thought and step.tool != "message":
         lines.insert(1, f"Thought: {one_line(step.thought, 300)}")
     if actor and step.score is not None and (step.score < POOR_BELOW or step.tool == "message"):
