@@ -92,6 +92,16 @@ def test_an_alert_is_sent_once_until_it_has_cleared(rt, model):
     assert full in model.turns[1].text and not any("HEARTBEAT_OK" in text for text in told(rt))
 
 
+def test_a_beat_that_is_shown_a_private_alert_is_private_too(rt, model):
+    model.script("ALERT: a mail from the bank", "HEARTBEAT_OK")
+    heartbeat.beat(rt, at("06-01 09:00"))
+    rt.journal.update("tasks", 1, confidential=True)
+    work(rt)
+    beats(rt, 2, "06-01 10:00")
+    assert ["the bank" in turn.text for turn in model.turns] == [False, True, False]
+    assert [tasks.get(rt.journal, number).confidential for number in (2, 3)] == [True, False]
+
+
 def test_the_prompt_is_the_same_size_after_500_beats(conway, rt, model):
     conway.configure('heartbeat.active_hours = "00:00-24:00"')
     rt.refresh()

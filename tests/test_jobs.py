@@ -14,6 +14,7 @@ from conway.journal import health, steps, tasks
 from conway.journal.tasks import Origin
 from conway.runtime import steer
 from conway.schedule import book, runs, views
+from conway.schedule.tools import may_schedule
 from conway.tasks import jobs
 from conway.tasks.deliver import deliver
 from conway.tasks.intake import submit
@@ -215,6 +216,32 @@ def test_a_run_that_notifies_the_owner_is_not_reported_again(start, model, slack
     tick(rt := start(job()), at("06-01 08:00"))
     deliver(rt, "owner")
     assert outcomes(rt) == ["done"] and slack.texts() == ["The digest"]
+
+
+def test_a_run_that_posts_where_its_result_would_go_is_not_posted_again(conway, start, model, slack):
+    conway.configure('slack.channel = "general"')
+    model.each_task(plan(), call("notify", message="The digest", channel="General"), "I have posted it.")
+    tick(rt := start(job(deliver_to="#general")), at("06-01 08:00"))
+    deliver(rt, "slack")
+    assert outcomes(rt) == ["done"] and slack.texts() == ["The digest"]
+
+
+def test_private_data_that_a_follow_up_leaves_behind_stays_private(start, model):
+    model.each_task(ANSWER, "The digest", "", ANSWER, call("note", value="from the mail"), "Noted")
+    tick(rt := start(job()), at("06-01 08:00"))
+    steer.reply(rt, 1, "Note what the last mail says")
+    rt.journal.update("tasks", 1, confidential=True)
+    work(rt)
+    tick(rt, at("06-02 08:00"))
+    assert tasks.get(rt.journal, 2).confidential
+
+
+def test_the_owners_follow_up_to_a_run_may_ask_for_a_job(start, model):
+    model.each_task(ANSWER, "The digest")
+    tick(rt := start(job(message="Write the daily digest")), at("06-01 08:00"))
+    assert not may_schedule(rt, tasks.get(rt.journal, 1))
+    steer.reply(rt, 1, "Remind me of this tomorrow")
+    assert may_schedule(rt, tasks.get(rt.journal, 1))
 
 
 def test_private_data_in_a_note_stays_private_in_the_next_run(start, model):

@@ -3,8 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from conway.agent.retry import backoff
+from conway.errors import Transient
 from conway.journal.outbox import Message
 from conway.runtime import Runtime
+
+DOUBLINGS = 6  # to about half a minute, which is as long as the owner waits once a service is back
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,8 @@ class Channel:
     name: str
     reaches_owner: Callable[[Runtime], bool]
     send: Callable[[Runtime, Message], None]
+
+
+def pause_after(failures: int, error: Exception) -> float:
+    """Seconds until a source or channel is tried again."""
+    return backoff(min(failures, DOUBLINGS), error.retry_after if isinstance(error, Transient) else None)

@@ -28,6 +28,23 @@ def remember(journal: Journal, job: str, column: str, value: Any) -> None:
     )
 
 
+def keep_confidence(journal: Journal, task: Task) -> None:
+    """Private data that a run may have left in its note or workdir is just as private in the next run."""
+    if task.job and journal.value(
+        "SELECT 1 FROM tasks JOIN steps ON task_id = tasks.id WHERE root_id = ? AND confidential "
+        "AND (effect = 'local' OR tool = 'bash')",
+        task.root_id,
+    ):
+        remember(journal, task.job, "confidential", True)
+
+
+def starts_confidential(journal: Journal, job: str) -> bool:
+    """The last alert is shown to the next run too, but only until it clears."""
+    kept = memory(journal, job)
+    last = "SELECT confidential FROM tasks WHERE job = ? ORDER BY id DESC LIMIT 1"
+    return kept.confidential or bool(kept.alerts and journal.value(last, job))
+
+
 def is_news(journal: Journal, task: Task, kind: str) -> bool:
     """Whether to report this event of a job's task. An alert that is news now is not the next time."""
     if kind in ("waiting", "review"):
@@ -54,8 +71,8 @@ def is_news(journal: Journal, task: Task, kind: str) -> bool:
 def _has_spoken(task: Task, story: list[Step]) -> bool:
     """Whether the run has already said its piece by `notify`, so that a report would be a second message."""
     sent = [step for step in story if step.tool == "notify" and step.ok]
-    to_owner = task.channel == "owner" and any(step.args.get("channel") in (None, "owner") for step in sent)
-    return to_owner or story[-1] in sent
+    places = {(step.args.get("channel") or "owner").strip().lstrip("#").lower() for step in sent}
+    return (task.address or task.channel or "").lstrip("#").lower() in places or story[-1] in sent
 
 
 def _is_new_alert(journal: Journal, job: str, result: str) -> bool:

@@ -12,6 +12,7 @@ from conway.journal.db import Journal
 
 OWNER = "owner"
 TROUBLE = ("waiting", "review", "failed")
+UNWATCHED = ("linear",)  # it notifies nobody of a comment made with their own key
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,18 @@ def post(
 
 def report(journal: Journal, task: Task, kind: str) -> None:
     """Tell the task's channel what happened. A task without one speaks up only when it is in trouble."""
-    if task.job and not jobs.is_news(journal, task, kind):
-        return
-    if task.job and kind in TROUBLE:  # where a job's results go, others may read along and the owner may not
-        post(journal, describe(task, kind), kind=kind, task_id=task.id)
-    elif task.channel or kind in TROUBLE:
-        text = describe(task, kind)
-        post(journal, text, kind=kind, channel=task.channel or OWNER, address=task.address, task_id=task.id)
+    if task.job:
+        jobs.keep_confidence(journal, task)
+        if not jobs.is_news(journal, task, kind):
+            return
+    text, trouble = describe(task, kind), kind in TROUBLE
+    # Where a job's results go, others may read along and the owner may not.
+    channel = OWNER if trouble and (task.job or not task.channel) else task.channel
+    if channel:
+        address = None if channel == OWNER else task.address
+        post(journal, text, kind=kind, channel=channel, address=address, task_id=task.id)
+    if channel in UNWATCHED and trouble and (task.needs or not task.parent_id):
+        post(journal, text, kind=kind, task_id=task.id)
 
 
 def due_channels(journal: Journal) -> list[str]:
@@ -65,16 +71,31 @@ def due_channels(journal: Journal) -> list[str]:
 
 
 def due(journal: Journal, channel: str) -> list[Message]:
-    """The oldest open message for each address, so that each gets its messages in order."""
-    sql = f"SELECT * FROM outbox WHERE id IN (SELECT id FROM ({_HEADS}) WHERE channel = ?) ORDER BY id LIMIT 50"
+    """The oldest open message for each address, so that each gets its messages in order.
+
+    Those that have failed come last and by chance, so that none which always fails can keep the others from a turn.
+    """
+    heads = f"SELECT * FROM outbox WHERE id IN (SELECT id FROM ({_HEADS}) WHERE channel = ?2)"
+    sql = f"{heads} ORDER BY attempts > 0, iif(attempts, random(), id) LIMIT 50"
     return journal.all(Message, sql, time.time(), channel)
 
 
+_OPEN = "outbox INDEXED BY outbox_open WHERE closed_at IS NULL"
 # SQLite takes the other columns from the row that has the min().
-_HEADS = (
-    "SELECT min(id) AS id, channel, due_at FROM outbox INDEXED BY outbox_open WHERE closed_at IS NULL "
-    "GROUP BY channel, address HAVING due_at <= ?"
-)
+_HEADS = f"SELECT min(id) AS id, channel, due_at FROM {_OPEN} GROUP BY channel, address HAVING due_at <= ?1"
+
+
+def failures(journal: Journal, channel: str) -> int:
+    return int(journal.value(f"SELECT total(attempts) FROM {_OPEN} AND channel = ?", channel))
+
+
+def postpone(journal: Journal, channel: str, until: float) -> None:
+    heads = f"SELECT id FROM ({_HEADS}) WHERE channel = ?2"
+    journal.run(f"UPDATE outbox SET due_at = ?1 WHERE id IN ({heads})", until, channel)
+
+
+def is_stuck_on(journal: Journal, error: str) -> bool:
+    return bool(journal.value(f"SELECT 1 FROM {_OPEN} AND error = ? LIMIT 1", error))
 
 
 def close(journal: Journal, message: Message, error: str | None = None) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from conway.agent.text import one_line
 from conway.agent.types import ENDED, Task
-from conway.journal import jobs, outbox, tasks
+from conway.journal import outbox, tasks
 from conway.journal.db import Journal
 from conway.runtime import Runtime, steer
 from conway.schedule import book, times
@@ -116,7 +116,6 @@ def settle(rt: Runtime, now: float) -> None:
         with journal.write():
             if get(journal, run.id).outcome != "started" or tasks.get(journal, task.id) != task:
                 continue
-            _keep_confidence(journal, run.job, task)
             if over:
                 close(rt, run, task.state, task.result or "")
             else:
@@ -144,13 +143,3 @@ def _is_forgotten(rt: Runtime, run: Run, task: Task, now: float) -> bool:
     if asking.state not in ("waiting", "review") or asking.needs == "resolve" or now - asking.updated_at < PATIENCE:
         return False
     return run.job == HEARTBEAT or bool(rt.journal.value("SELECT next_at <= ? FROM jobs WHERE id = ?", now, run.job))
-
-
-def _keep_confidence(journal: Journal, job: str, task: Task) -> None:
-    """Private data that a run may have left in its note or workdir is just as private in the next run."""
-    if journal.value(
-        "SELECT 1 FROM tasks JOIN steps ON task_id = tasks.id WHERE root_id = ? AND confidential "
-        "AND (effect = 'local' OR tool = 'bash')",
-        task.id,
-    ):
-        jobs.remember(journal, job, "confidential", True)

@@ -108,11 +108,10 @@ def schedule(call: Call, args: NewJob) -> Outcome:
 
 
 def may_schedule(rt: Runtime, task: Task) -> bool:
-    """Offered only to a request that speaks of time, since every call pays for it. Jobs do not make jobs."""
-    if task.job:
-        return False
+    """Offered only to a request that speaks of time, since every call pays for it. A job makes none unasked."""
     said = rt.journal.rows("SELECT output FROM steps WHERE task_id = ? AND tool IN ('reply', 'follow_up')", task.id)
-    return any(ABOUT_LATER.search(text) for text in (task.goal, *task.plan, *(row[0] for row in said)))
+    asked = () if task.job else (task.goal, *task.plan)
+    return any(ABOUT_LATER.search(text) for text in (*asked, *(row[0] for row in said)))
 
 
 NOTE = Tool(

@@ -4,8 +4,7 @@ import logging
 import time
 import uuid
 
-from conway.agent.retry import backoff
-from conway.channels.shapes import Channel
+from conway.channels.shapes import Channel, pause_after
 from conway.errors import ConwayError, Refused, Transient
 from conway.journal import health, outbox
 from conway.journal.outbox import Message
@@ -26,21 +25,34 @@ def route(rt: Runtime, name: str) -> Channel:
 
 def deliver(rt: Runtime, name: str) -> None:
     while not rt.stopping.is_set() and (batch := outbox.due(rt.journal, name)):
-        part = f"to {name}"
-        for message in batch:
+        for answered, message in enumerate(batch):
+            channel = None
             try:
                 channel = route(rt, name)
-                part = f"to {channel.name}"
                 rt.gate()
                 channel.send(rt, message)
             except Refused as error:
                 _give_up(rt, message, error)
             except Exception as error:
-                return _keep(rt, part, message, error)
+                _keep(rt, channel.name if channel else name, message, error, channel_works=bool(answered))
+                break
             else:
-                outbox.close(rt.journal, message)
+                delivered(rt, channel, message)
+
+
+def delivered(rt: Runtime, channel: Channel, message: Message) -> None:
+    """A channel's line in `conway status` stays red for just as long as a message is stuck on that problem."""
+    with rt.journal.write():
+        outbox.close(rt.journal, message)
+        known = {part.part: part.problem for part in health.parts(rt.journal)}
+        known.setdefault(part_of(channel.name), None)
+        for part, problem in known.items():
+            if part.startswith(part_of("")) and not (problem and outbox.is_stuck_on(rt.journal, problem)):
                 health.record(rt.journal, part, None)
-    return None
+
+
+def part_of(channel: str) -> str:
+    return f"to {channel}"
 
 
 def alarm(rt: Runtime, text: str) -> None:
@@ -58,13 +70,17 @@ def _give_up(rt: Runtime, message: Message, error: Refused) -> None:
             outbox.post(rt.journal, text, task_id=message.task_id)
 
 
-def _keep(rt: Runtime, part: str, message: Message, error: Exception) -> None:
+def _keep(rt: Runtime, name: str, message: Message, error: Exception, channel_works: bool) -> None:
+    """The whole channel waits, unless it has just taken another message and has not asked for a wait."""
+    journal, part = rt.journal, part_of(name)
     if not isinstance(error, Transient | ConwayError):
         log.exception("Delivery %s failed inside Conway", part)
-    wait = backoff(message.attempts + 1, error.retry_after if isinstance(error, Transient) else None)
-    with rt.journal.write():
-        rt.journal.update(
-            "outbox", message.id, attempts=message.attempts + 1, due_at=time.time() + wait, error=str(error)
-        )
-        tell = isinstance(error, ConwayError) and message.channel != outbox.OWNER
-        health.record(rt.journal, part, str(error), tell)
+    with journal.write():
+        journal.update("outbox", message.id, attempts=message.attempts + 1, error=str(error))
+        due_at = time.time() + pause_after(outbox.failures(journal, message.channel), error)
+        journal.update("outbox", message.id, due_at=due_at)
+        if not channel_works or (isinstance(error, Transient) and error.retry_after):
+            outbox.postpone(journal, message.channel, due_at)
+        health.record(journal, part, str(error))
+        if isinstance(error, ConwayError) and message.channel != outbox.OWNER:
+            outbox.post(journal, text := f"{part}: {error}", key=f"{text} {rt.today()}")

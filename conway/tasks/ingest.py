@@ -4,14 +4,16 @@ import logging
 import time
 from collections import Counter
 
-from conway.agent.retry import backoff
+from conway.channels.shapes import pause_after
 from conway.errors import ConwayError, Transient
 from conway.journal import health
 from conway.runtime import Runtime
+from conway.settings.load import Config
 from conway.tasks import registry
+from conway.tasks.memory import MEMORY
 
 log = logging.getLogger(__name__)
-_due_at: dict[str, float] = {}
+_due_at: dict[str, tuple[float, Config]] = {}  # with the settings under which it was last polled
 _failures: Counter[str] = Counter()
 
 
@@ -23,17 +25,24 @@ def request(rt: Runtime, name: str) -> None:
 
 
 def due(rt: Runtime) -> list[str]:
-    sources = [source.name for source in registry.SOURCES if source.every(rt) is not None]
-    return [
-        name
-        for name in sources
-        if _due_at.get(name, 0) <= time.time() or (not _failures[name] and rt.journal.get(f"poll:{name}"))
-    ]
+    """An edit of the settings may have mended a source, or switched it off, and its old problem with it."""
+    off = {source.name for source in registry.SOURCES if source.every(rt) is None}
+    resting = {source.name for source in MEMORY}  # these are not off, but have caught up
+    for part in health.parts(rt.journal):
+        if part.problem and part.part in off - resting:
+            health.record(rt.journal, part.part, None)
+    return [source.name for source in registry.SOURCES if source.name not in off and _is_due(rt, source.name)]
+
+
+def _is_due(rt: Runtime, name: str) -> bool:
+    due_at, config = _due_at.get(name, (0, None))
+    asked = not _failures[name] and rt.journal.get(f"poll:{name}")
+    return bool(due_at <= time.time() or config is not rt.config or asked)
 
 
 def ingest(rt: Runtime, name: str) -> None:
     source = next(source for source in registry.SOURCES if source.name == name)
-    started = time.time()
+    started, config = time.time(), rt.config
     if rt.journal.get(f"poll:{name}"):
         rt.journal.put(f"poll:{name}", False)
     try:
@@ -42,10 +51,11 @@ def ingest(rt: Runtime, name: str) -> None:
         if not isinstance(error, Transient | ConwayError):
             log.exception("Polling %s failed inside Conway", name)
         _failures[name] += 1
-        wait = backoff(_failures[name], error.retry_after if isinstance(error, Transient) else None)
-        _due_at[name] = time.time() + (wait if isinstance(error, Transient) else max(wait, source.every(rt) or 0))
+        wait = pause_after(_failures[name], error)
+        wait = wait if isinstance(error, Transient) else max(wait, source.every(rt) or 0)
+        _due_at[name] = time.time() + wait, config
         health.record(rt.journal, name, str(error), tell=isinstance(error, ConwayError))
     else:
         _failures[name] = 0
-        _due_at[name] = started + (source.every(rt) or 0)
+        _due_at[name] = started + (source.every(rt) or 0), config
         health.record(rt.journal, name, None)

@@ -76,7 +76,7 @@ def work_of(rt: Runtime, job: Job) -> tuple[str, Spec]:
 
 def lasting(rt: Runtime, job: str, spec: Spec) -> dict[str, object]:
     """The columns that make a task one run of many."""
-    columns = {"job": job, "confidential": jobs.memory(rt.journal, job).confidential}
+    columns = {"job": job, "confidential": jobs.starts_confidential(rt.journal, job)}
     if spec.workdir:
         return columns
     if nodes.is_worker(spec.node):

@@ -11,10 +11,10 @@ from conway.channels import chat, slack
 from conway.channels.shapes import Channel
 from conway.channels.telegram import bot
 from conway.channels.terminal import TERMINAL
-from conway.errors import Refused, Transient
-from conway.journal import outbox
+from conway.errors import Away, Refused, Transient
+from conway.journal import health, outbox
 from conway.journal.outbox import Message
-from conway.runtime import Runtime
+from conway.runtime import Runtime, locks
 from conway.runtime.tool import Call, Intent, Tool
 from conway.settings.strict import Strict
 
@@ -37,6 +37,8 @@ def assess(call: Call, args: Args) -> Intent:
 
 
 def run(call: Call, args: Args) -> Outcome:
+    from conway.tasks.deliver import delivered, part_of
+
     journal = call.rt.journal
     channel, address = _destination(call, args.channel)
     key = _key(call, args, channel, address)
@@ -54,7 +56,12 @@ def run(call: Call, args: Args) -> Outcome:
         if sent := _message(call, channel, address, args.message).progress.get("parts"):
             return Outcome(f"{error}. Its first {sent} part(s) did arrive.", ok=False, receipt="doubtful")
         raise
-    outbox.close(journal, message)
+    except Transient as error:
+        health.record(journal, part_of(channel.name), str(error))
+        if error.retry_after or call.task.lane == Lane.OWNER or not locks.cluster_is_up(call.rt.home):
+            raise
+        raise Away(str(error)) from None  # or a few jobs that post would hold every slot until the channel is back
+    delivered(call.rt, channel, message)
     return Outcome(f"Delivered to {_place(channel, address)}", receipt="acknowledged")
 
 

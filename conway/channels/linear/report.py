@@ -11,7 +11,7 @@ from conway.channels.linear.issues import Place, Posted, Standing
 from conway.channels.linear.store import NAME
 from conway.channels.shapes import Channel
 from conway.errors import Refused, Transient
-from conway.journal import outbox, tasks
+from conway.journal import tasks
 from conway.journal.outbox import Message
 from conway.runtime import Runtime
 
@@ -56,9 +56,6 @@ def _report(rt: Runtime, message: Message, task: Task, address: str) -> None:
     issue_id = _issue_of(rt, task, address) if kind in ENDED else address  # questions are put on the ticket itself
     if not issue_id or (kind not in ENDED and not stands):
         return
-    if stands and kind in outbox.TROUBLE and (task.needs or not task.parent_id):
-        # Linear notifies nobody of a comment made with their own key.
-        outbox.post(journal, message.text, key=f"{NAME}:{message.uuid}", kind=kind, task_id=task.id)
     link = rt.settings.web.task_url(task.id)
     body = wording.report(task, tasks.checks(journal, task.id), link) if stands else wording.verbatim(message.text)
     posted = _comment(rt, message, issue_id, body)
