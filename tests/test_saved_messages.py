@@ -72,7 +72,7 @@ def test_only_own_tagged_notes_since_the_login_become_tasks(conway, open_runtime
         saved.poll(rt)
         rt.journal.put("saved:7", 1)
     second, first = tasks.recent(rt.journal, 9)
-    assert (first.goal, first.lane, first.channel, second.title) == ("book a table", 0, "owner", "Pay this")
+    assert (first.goal, first.lane, first.channel, second.title) == ("book a table", 1, "owner", "Pay this")
     assert (Path(second.workdir) / "bill.pdf").read_bytes() == b"%PDF"
     assert ["larger than the limit" in text for (text,) in conway.sql("SELECT text FROM outbox")] == [True]
 

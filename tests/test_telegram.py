@@ -228,6 +228,23 @@ def test_a_reply_to_a_notice_brings_the_result_to_the_chat(rt, telegram):
     assert "Painted" in hear(rt, telegram)
 
 
+def test_a_reply_says_so_if_the_result_goes_where_others_read(rt, telegram):
+    question = ask(rt, telegram, Next("waiting", "Which?", "answer"))
+    rt.journal.update("tasks", 1, channel="slack", address="#research", job="digest")
+    telegram.write("The blue one", reply_to=question)
+    assert hear(rt, telegram) == "Task 1 goes on with your reply. Its result goes to Slack, not here."
+
+
+def test_a_file_for_a_task_on_a_worker_is_refused_in_plain_words(rt, telegram):
+    question = ask(rt, telegram, Next("waiting", "Which?", "answer"))
+    rt.journal.update("tasks", 1, workdir="attic:/srv/site")
+    telegram.write(photo=[telegram.file(b"x")], reply_to=question)
+    assert "on the worker attic" in hear(rt, telegram) and tasks.get(rt.journal, 1).state == "waiting"
+    telegram.write("The blue one", reply_to=question)
+    hear(rt, telegram)
+    assert tasks.get(rt.journal, 1).state == "queued"
+
+
 def test_commands_are_answered_while_paused(rt, telegram):
     def say(text, **more):
         telegram.write(text, **more)

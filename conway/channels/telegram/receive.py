@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from conway.agent import nodes
 from conway.agent.spec import Spec
 from conway.agent.types import Lane, Task
 from conway.channels import inbox
@@ -109,12 +110,17 @@ def _carry_on(rt: Runtime, heard: Heard, task_id: int, text: str, files: list[in
         raise Refused(f"Task {task_id} is still {task.state}. Reply once it has answered, or /cancel {task_id}.")
     if task.needs == "approval" and ASSENT.fullmatch(text):
         raise Refused(f"Only the Approve button approves. /show {task.id} brings it up again.")
+    if files and (worker := nodes.worker_of(task.workdir)):
+        raise Refused(f"Task {task_id} runs on the worker {worker}, where I cannot put files. Reply with text only.")
     said = steer.reply(rt, task.id, inbox.with_files(text, inbox.save(rt, Path(task.workdir), files)))
-    if task.channel in (None, outbox.OWNER, SOURCE):  # whoever asks here wants the answer here
+    channel = tasks.get(rt.journal, task.id).channel or outbox.OWNER
+    if channel in (outbox.OWNER, SOURCE):  # whoever asks here wants the answer here
         sql = "UPDATE tasks SET channel = ?, address = ? WHERE root_id = ?"
         rt.journal.run(sql, SOURCE, str(heard.chat_id), task_id)
         if task.needs != "approval":
             said = ""
+    else:  # where others may read it
+        said += f" Its result goes to {channel.capitalize()}, not here."
     return _taken(rt, heard, task, said)
 
 

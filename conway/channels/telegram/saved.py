@@ -147,7 +147,7 @@ async def _file(client: Any, note: Any) -> inbox.Attachment:
 
 def _create(rt: Runtime, key: str, text: str, files: list[inbox.Attachment]) -> None:
     folder = inbox.new_folder(rt, SOURCE, key)
-    goal, origin = inbox.with_files(text, inbox.save(rt, folder, files)), Origin(SOURCE, key, Lane.OWNER, outbox.OWNER)
+    goal, origin = inbox.with_files(text, inbox.save(rt, folder, files)), Origin(SOURCE, key, Lane.INBOX, outbox.OWNER)
     tasks.create(rt.journal, goal, Spec(), origin, workdir=str(folder) if files else "")
 
 
