@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import sqlite3
 import threading
 import time
 from contextlib import closing, suppress
@@ -57,6 +58,7 @@ class Backup:
             with suppress(Transient):
                 litestream.sync(self._rt.home, 10)
         self._supervisor.stop()
+        litestream.forget(self._rt.home)
 
     def _watch(self) -> None:
         rt, failures, timeout = self._rt, 0, FIRST_UPLOAD
@@ -70,7 +72,7 @@ class Backup:
                 else:
                     problem = TAKEN
                 failures = 0
-            except (Transient, ConwayError) as error:
+            except (Transient, ConwayError, OSError, sqlite3.Error) as error:
                 log.warning("Backup: %s", error)
                 failures, problem = failures + 1, FAILING
                 if time.monotonic() - started >= timeout and (process := self._child.process):
@@ -85,14 +87,13 @@ class Backup:
         """A new machine's empty journal must not bury the backup that it should be restored from."""
         journal, name = self._rt.journal, _name(self._replica.url)
         if not self._ours.is_set():
-            if journal.get("backup") != name:
-                if name not in journal.get("backups", []) and litestream.holds_data(self._rt.config, self._replica):
+            if name not in (known := journal.get("backups", [])):
+                if litestream.holds_data(self._rt.config, self._replica):
                     return False
-                litestream.forget(self._rt.home)
                 with journal.write(durable=True):
-                    journal.put("backup", name)
-                    journal.put("backups", sorted({name, *journal.get("backups", [])}))
+                    journal.put("backups", [*known, name])
             replace.note_home(journal)
+            litestream.prepare(self._rt.home)
             self._ours.set()
         return True
 

@@ -5,8 +5,10 @@ import os
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,9 +56,20 @@ def child(config: Config, replica: Replica) -> Child:
     return Child("litestream", argv, env=_environment(config.home, replica))
 
 
+def prepare(home: Home) -> None:
+    """Call before Litestream first starts on a replica. From here until `forget`, it alone makes checkpoints."""
+    forget(home)
+    _folder(home).mkdir()
+    # This outwaits any commit or checkpoint that began before the folder was there.
+    deadline = time.monotonic() + 3
+    with closing(sqlite3.connect(home.journal, timeout=1)) as db:
+        while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
 def forget(home: Home) -> None:
     """Drop what Litestream remembers of a replica. It must not be running."""
-    shutil.rmtree(_memory(home), ignore_errors=True)
+    shutil.rmtree(_folder(home), ignore_errors=True)
 
 
 def sync(home: Home, timeout: float) -> None:
@@ -112,7 +125,7 @@ def _environment(home: Home, replica: Replica) -> dict[str, str]:
     values = {
         "CONWAY_DB": home.journal,
         "CONWAY_LITESTREAM_SOCKET": _socket(home),
-        "CONWAY_LITESTREAM_META": _memory(home),
+        "CONWAY_LITESTREAM_META": _folder(home),
         "CONWAY_REPLICA": replica.url,
         "CONWAY_RETENTION": replica.retention,
         "CONWAY_REPLICA_KEY": replica.key or "",
@@ -127,5 +140,6 @@ def _socket(home: Home) -> Path:
     return home.sockets / "litestream.sock"
 
 
-def _memory(home: Home) -> Path:
+def _folder(home: Home) -> Path:
+    """Litestream's own files. While it exists, the journal makes no checkpoints."""
     return home.path / "litestream"

@@ -48,6 +48,7 @@ def stand_by(rt: Runtime) -> None:
 
 def _alone(rt: Runtime, supervisor: Supervisor, stop: threading.Event) -> None:
     backup = None
+    litestream.forget(rt.home)  # a killed supervisor could not
     if url := rt.settings.failover.backup_url:
         from conway.cluster.backup import Backup
 

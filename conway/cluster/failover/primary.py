@@ -52,6 +52,7 @@ class PrimaryNode:
     def run(self) -> None:
         """Until Conway stops, or the standby is detached."""
         self._publish()
+        litestream.forget(self.home)
         with control.serving(self.home, self._answer):
             for chore in (self._talk, self._beat, self._raise_alarm):
                 threading.Thread(target=self._repeat, args=(chore,), daemon=True, name=chore.__name__).start()
@@ -207,8 +208,10 @@ class PrimaryNode:
         """Start Litestream afresh for this epoch, or with 0 stop it."""
         old, self._epoch = self._epoch, 0
         self._replicator.stop()
-        if epoch != old:
+        if not epoch:
             litestream.forget(self.home)
+        elif epoch != old:
+            litestream.prepare(self.home)
         found = [litestream.child(self.rt.config, link.replica(self.home, epoch))] if epoch else []
         for child in found:
             child.grace = 0
