@@ -47,9 +47,26 @@ def configure(app: Celery, config: Config, broker: str | None = None) -> Celery:
 
 def consume(app: Celery, hostname: str, **options: Any) -> threading.Thread:
     """Start a Celery worker on threads, inside this process."""
+    from celery.worker.consumer import Consumer
+
+    class Batching(Consumer):  # type: ignore[misc]
+        """Flower's events leave when their buffer is full or once a second, not in nine messages a step."""
+
+        flushing = None
+
+        def on_send_event_buffered(self) -> None:
+            pass
+
+        def on_ready(self) -> None:
+            super().on_ready()
+            if self.flushing:  # it has reconnected
+                self.flushing.cancel()
+            self.flushing = self.timer.call_repeatedly(TICK, self._flush_events) if self.hub else None
+
     controller = app.WorkController(
-        pool="threads", concurrency=THREADS, hostname=hostname, without_mingle=True, without_gossip=True, **options
-    )
+        pool="threads", concurrency=THREADS, hostname=hostname, consumer_cls=Batching,
+        without_mingle=True, without_gossip=True, **options,
+    )  # fmt: skip
     thread = threading.Thread(target=controller.start, daemon=True, name="celery")
     thread.start()
     return thread
