@@ -122,3 +122,27 @@ def test_any_secret_survives_the_env_file(tmp_path_factory, value):
     set_variable(home, "first", value)
     set_variable(home, "second", "it's after")
     assert (read_env(home).get("FIRST", ""), read_env(home)["SECOND"]) == (value, "it's after")
+
+
+def test_a_mistyped_folder_or_argument_gets_one_line(conway):
+    assert "~project" in conway.refuses("run", "--step", "true", "--workdir", "~project")
+    assert "empty" in conway.refuses("run", "--step", "true", "--workdir", "")
+    assert "UTF-8" in conway.refuses("run", "--step", "echo \udcff")
+    (conway.folder / "task.md").write_text("---\nworkdir: ~project\nsteps: [pwd]\n---")
+    assert "~project" in conway.refuses("run", "-f", "task.md")
+    conway.configure('[sandbox]\nread = ["~.cargo"]')
+    assert "sandbox.read" in conway.refuses("tasks")
+
+
+def test_a_secret_that_cannot_be_stored_leaves_the_others_usable(conway):
+    conway("secret", "set", "first", input="made-up-value-1")
+    assert "not UTF-8" in conway("secret", "set", "second", input="made-up\0value-2", code=2).stderr
+    assert [secret["name"] for secret in conway.json("secret", "list")] == ["FIRST"]
+    (conway.home / "conway.toml").symlink_to(conway.folder / "gone" / "conway.toml")
+    assert "Cannot write" in conway("secret", "set", "third", "--host", "a.test", input="made-up-3", code=2).stderr
+
+
+def test_approving_a_budget_grants_just_what_it_says(conway):
+    conway.run("Think", "--budget", "0", code=3)
+    assert "another $1." in conway("approve", 1).stderr
+    assert conway.sql("SELECT budget_usd FROM tasks") == [(1,)]

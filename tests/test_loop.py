@@ -155,6 +155,7 @@ def test_a_url_check_and_a_receipt(conway, model, serve):
     assert conway.run("Post")["proof"] == "model_checks"
     model.script(plan(), post, "Posted.")
     assert conway.run("Post again")["proof"] == "receipt"
+    assert "Only what was sent is proven" in model.asked("judge")[-1].text
 
 
 @pytest.mark.parametrize("move", ["BLOCKED: which file?", call("ask_owner", question="which file?")])

@@ -1,5 +1,6 @@
 """`run`, `add` and `wait`."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,7 +25,7 @@ HostChecks = Annotated[
     list[str] | None,
     typer.Option("--host-check", metavar="CMD", help="A check that never moves into the sandbox."),
 ]
-Workdir = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to work. Default: a fresh folder.")]
+Workdir = Annotated[str | None, typer.Option(metavar="DIR", help="Where to work. Default: a fresh folder.")]
 Node = Annotated[str | None, typer.Option(metavar="NAME", help="The worker that runs its commands.")]
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="claude, gemini or a model's name.")]
 Budget = Annotated[float | None, typer.Option("--budget", metavar="USD", help="The most that it may spend.")]
@@ -36,6 +37,12 @@ def describe(options: dict[str, Any]) -> tuple[str, "Spec"]:
     from conway.agent.spec import Spec, make_spec
     from conway.tasks.intake import read_task_file
 
+    if options["workdir"] == "":  # most likely an unset variable, and not a wish for the current folder
+        raise ConwayError("--workdir is empty")
+    try:
+        json.dumps(options, ensure_ascii=False, default=str).encode()
+    except UnicodeEncodeError:
+        raise ConwayError("An argument is not UTF-8 text") from None
     goal, spec = read_task_file(Path(options["file"])) if options["file"] else ("", Spec())
     values = spec.model_dump(exclude_defaults=True)
     values["steps"] = [*values.get("steps", []), *(options["step"] or [])]

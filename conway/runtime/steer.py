@@ -31,7 +31,8 @@ def approve(rt: Runtime, task_id: int, always: bool = False, shown: str | None =
         if task.needs == "budget":
             root = tasks.get(journal, task.root_id)
             more = root.spec.budget_usd or rt.settings.budget.task_usd
-            journal.update("tasks", root.id, budget_usd=(root.budget_usd or more) + more)
+            so_far = more if root.budget_usd is None else root.budget_usd
+            journal.update("tasks", root.id, budget_usd=so_far + more)
             tasks.move(journal, task, Next("queued"))
             return f"Task {task.id} may spend another ${more:g}."
         step = _held(journal, task)

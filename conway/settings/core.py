@@ -17,8 +17,15 @@ def _host(text: str) -> str:
     return text
 
 
+def _folder(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError("it starts with ~ and the name of no user; write ~/ for your home directory") from None
+
+
 Host = Annotated[str, AfterValidator(_host)]
-Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+Folder = Annotated[Path, AfterValidator(_folder)]
 
 
 class Price(Strict):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -60,8 +61,16 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 def write_text(path: Path, text: str) -> None:
     """Replace a file whole or not at all, readable only by the owner."""
     path = path.resolve()  # keeps a symlink into a dotfiles repository
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+    if re.search("[\0\ud800-\udfff]", text):  # `read_text` would refuse the whole file from then on
+        raise ConwayError(f"{path} is left as it was, since what was to be written is not UTF-8 text")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder) / path.name
+            draft.touch(0o600)
+            with draft.open("w", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise ConwayError(f"Cannot write {path}: {error.strerror}") from None

@@ -1,5 +1,6 @@
 """Take in a task that the owner wrote, refusing at once what could never run."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ def read_task_file(path: Path) -> tuple[str, Spec]:
     """A relative workdir starts from the file's folder."""
     goal, spec = parse_task_file(read_text(path), str(path))
     if spec.workdir and not nodes.is_worker(spec.node):
-        spec = spec.model_copy(update={"workdir": str(path.absolute().parent / Path(spec.workdir).expanduser())})
+        spec = spec.model_copy(update={"workdir": str(path.absolute().parent / os.path.expanduser(spec.workdir))})
     return goal, spec
 
 
@@ -26,10 +27,10 @@ def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -
         if not rt.settings.broker_url:
             raise ConwayError(f"The task is for the worker {spec.node}, but workers need the setting broker_url")
     elif spec.workdir:
-        folder = Path(spec.workdir).expanduser().resolve()
+        folder = Path(os.path.realpath(os.path.expanduser(spec.workdir)))
         # On the standby, a job whose folder is on the primary is taken in, and waits.
-        if not folder.is_dir() and not (rt.standing_in and origin.source != "terminal"):
-            raise ConwayError(f"The workdir {folder} is not a folder that exists")
+        if not os.path.isdir(folder) and not (rt.standing_in and origin.source != "terminal"):
+            raise ConwayError(f"The workdir {folder} is not a folder that exists and that you can reach")
         confined = spec.needs_model or any(step.sandbox for step in spec.steps)
         if confined and (reason := workdir.unfit(rt.home, folder)):
             raise ConwayError(reason)

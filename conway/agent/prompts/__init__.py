@@ -17,6 +17,7 @@ OWNER_WORDS = ("reply", "follow_up")
 
 QUESTIONS = {
     "model_checks": "The agent wrote these checks. If they do not cover the whole goal, score at most 0.8.",
+    "receipt": "Only what was sent is proven. If the goal asks for more, score at most 0.8.",
     "judge": "The agent calls this a question. If the goal asks for a change, it is not done.",
 }
 
