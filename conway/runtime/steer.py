@@ -9,7 +9,7 @@ from conway.agent import nodes
 from conway.agent.proof import unacknowledged
 from conway.agent.reports import SANDBOXED, how_to_answer
 from conway.agent.spec import MAX_GOAL
-from conway.agent.types import ENDED, FORGOTTEN, Next, Step, Task
+from conway.agent.types import ENDED, FORGOTTEN, Lane, Next, Step, Task
 from conway.errors import ConwayError
 from conway.journal import outbox, steps, tasks
 from conway.journal.db import Journal
@@ -81,6 +81,8 @@ def reply(rt: Runtime, task_id: int, text: str) -> str:
             journal.run("UPDATE checks SET before = 1 WHERE task_id = ?", task.id)
             journal.run("DELETE FROM checks WHERE task_id = ? AND author = 'model'", task.id)
             columns |= {"deliverable": None, "plan": []}
+            if task.job:  # it is the owner's own request now, and its answer is not for the job's readers
+                columns |= {"lane": Lane.OWNER, "job_day_usd": None, "channel": outbox.OWNER, "address": None}
         steps.note(journal, task.id, "owner", "follow_up" if task.state == "done" else "reply", text)
         _restart(journal, task, **columns)
         return f"Task {task.id} goes on with your reply."
