@@ -17,6 +17,7 @@ def test_a_row_is_replicated_though_it_fills_the_log_to_where_sqlite_would_resta
         with suppress(Transient):
             return litestream.sync(rt.home, 10) is None
 
+    litestream.prepare(rt.home)
     supervisor.tend()
     try:
         until(is_sent)
@@ -31,5 +32,8 @@ def test_a_row_is_replicated_though_it_fills_the_log_to_where_sqlite_would_resta
     litestream.restore(rt.config, replica, tmp_path / "restored.db")
     with closing(sqlite3.connect(tmp_path / "restored.db")) as restored:
         assert restored.execute("SELECT name FROM files").fetchall() == [("big",)]
+    rt.journal.put("between restarts", 1)
+    assert rt.journal.value("PRAGMA wal_autocheckpoint") == 0
+    litestream.forget(rt.home)
     rt.journal.put("alone", 1)
     assert rt.journal.value("PRAGMA wal_autocheckpoint") == 1000

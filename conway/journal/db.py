@@ -92,11 +92,11 @@ class Journal:
             self.after_durable()
 
     def _share_log(self) -> None:
-        """While Litestream runs, only it may checkpoint.
+        """While Litestream follows a replica, and between its restarts, only it may checkpoint.
 
         Asked to sync, it can lose its lock on the log. It then skips what it had not read when the log is restarted.
         """
-        if (replicated := (self.home.run / "litestream.pid").exists()) != self._replicated:
+        if (replicated := (self.home.path / "litestream").exists()) != self._replicated:
             self._db.execute(f"PRAGMA wal_autocheckpoint = {0 if replicated else 1000}")
             self._replicated = replicated
 
