@@ -100,6 +100,14 @@ def test_ones_own_mail_is_trusted_if_it_was_sent_from_the_account_to_the_account
     assert [task.state for task in poll(rt)] == ["queued", "waiting", "waiting"]
 
 
+def test_a_senders_real_mail_to_someone_else_cannot_be_sent_on_as_an_order(rt, account):
+    client = "client@example.net"  # who can send it on, and its signature still holds
+    added = f"To: {account.address}\n".encode() + bytes(letter("Added", To=client))
+    account.put(letter("Sent on", To=client, Cc=account.address), added, letter("Real", To=account.address.upper()))
+    *replayed, real = poll(rt)
+    assert ["written to someone else" in task.reason for task in replayed] == [True] * 2 and real.state == "queued"
+
+
 def test_a_change_of_uidvalidity_neither_loses_nor_doubles(rt, account):
     account.put(letter("One"), letter("Two"))
     old_id = find(rt, "label:conway")[0][0]

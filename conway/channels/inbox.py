@@ -4,12 +4,16 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from conway.agent.spec import Spec
+from conway.agent.types import Task
 from conway.errors import Refused
+from conway.journal import tasks
+from conway.journal.tasks import Origin
 from conway.runtime import Runtime, workdir
 
 
@@ -38,9 +42,11 @@ def safe_name(name: str) -> str:
     return (stem.encode()[:100].decode(errors="ignore") or "attachment") + ending[:16]
 
 
-def new_folder(rt: Runtime, source: str, key: str) -> Path:
-    """The workdir of a task that does not exist yet, since its files must be there before it can start."""
-    return rt.home.work / f"{source}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+def prepare(rt: Runtime, text: str, files: Sequence[Attachment], origin: Origin) -> Callable[[], Task]:
+    """Save a new task's files, which must be there before it can start, and return what then creates it."""
+    folder = rt.home.work / f"{origin.source}-{hashlib.sha256(f'{origin.key}'.encode()).hexdigest()[:12]}"
+    goal = with_files(text, save(rt, folder, files))
+    return lambda: tasks.create(rt.journal, goal, Spec(), origin, workdir=str(folder) if files else "")
 
 
 def save(rt: Runtime, folder: Path, files: Sequence[Attachment]) -> list[str]:

@@ -25,8 +25,11 @@ def doubt(mail: EmailMessage, settings: Gmail, in_sent: bool) -> str | None:
         return "it has no single, plain sender"
     if who not in (settings.address, *settings.senders):
         return f"{who} is not in gmail.senders"
-    if who == settings.address and who not in map(_without_tag, parse.addresses(mail, "To")):
-        return "it is from you, but written to someone else"
+    # Whoever got a signed mail can send it on, and add a header that the signature does not cover.
+    written_to = parse.raw_headers(mail, "To")
+    is_for_me = len(written_to) == 1 and settings.address in [_without_tag(to) for to in parse.addresses(mail, "To")]
+    if (written_to or who == settings.address) and not is_for_me:
+        return f"it is from {'you' if who == settings.address else who}, but written to someone else"
     # Only the topmost is the receiving server's own. Mail that never left the account has none.
     proven = passes(results[0], settings.authserv_id, who.rpartition("@")[2]) if results else in_sent
     return None if proven else f"nothing proves that it comes from {who}, so it may be forged"

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from conway.agent import nodes
-from conway.agent.spec import Spec
 from conway.agent.types import Lane, Task
 from conway.channels import inbox
 from conway.channels.telegram import bot, commands, send, updates
@@ -93,15 +92,8 @@ def _prepare(rt: Runtime, heard: Heard, first_key: str) -> Callable[[], Answer]:
     if replied:
         return lambda: _carry_on(rt, heard, replied.id, text, files)
 
-    folder = inbox.new_folder(rt, SOURCE, first_key)
-    goal = inbox.with_files(text, inbox.save(rt, folder, files))
-    origin = Origin(SOURCE, first_key, Lane.OWNER, SOURCE, str(heard.chat_id))
-
-    def create() -> Answer:
-        task = tasks.create(rt.journal, goal, Spec(), origin, workdir=str(folder) if files else "")
-        return _taken(rt, heard, task)
-
-    return create
+    create = inbox.prepare(rt, text, files, Origin(SOURCE, first_key, Lane.OWNER, SOURCE, str(heard.chat_id)))
+    return lambda: _taken(rt, heard, create())
 
 
 def _carry_on(rt: Runtime, heard: Heard, task_id: int, text: str, files: list[inbox.Attachment]) -> Answer:

@@ -4,13 +4,12 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from conway.agent.spec import Spec
 from conway.agent.types import Lane
 from conway.channels import inbox
 from conway.channels.shapes import Source
 from conway.channels.telegram.bot import MAX_FILE
 from conway.errors import ConwayError, Refused, Transient
-from conway.journal import outbox, tasks
+from conway.journal import outbox
 from conway.journal.tasks import Origin
 from conway.runtime import Runtime
 
@@ -124,12 +123,12 @@ async def _read(rt: Runtime, client: Any) -> None:
     for note in notes:
         if text := instruction(note, rt.settings.telegram.saved_tag):
             album = [other for other in notes if note.grouped_id and other.grouped_id == note.grouped_id]
+            key = f"{me}/{note.id}"
             try:
-                _create(rt, f"{me}/{note.id}", text, [await _file(client, n) for n in album or [note] if _has_file(n)])
+                files = [await _file(client, each) for each in album or [note] if _has_file(each)]
+                inbox.prepare(rt, text, files, Origin(SOURCE, key, Lane.INBOX, outbox.OWNER))()
             except Refused as error:
-                outbox.post(
-                    rt.journal, f"A saved note was not taken: {error}\n\n{text}", key=f"{SOURCE}:{me}/{note.id}"
-                )
+                outbox.post(rt.journal, f"A saved note was not taken: {error}\n\n{text}", key=f"{SOURCE}:{key}")
         rt.journal.put(f"{SOURCE}:{me}", note.id)
     return None
 
@@ -143,12 +142,6 @@ async def _file(client: Any, note: Any) -> inbox.Attachment:
     if (note.file.size or 0) > MAX_FILE:
         raise Refused(f"{name} is larger than the limit of 20 MB")
     return inbox.Attachment(name, await client.download_media(note, bytes))
-
-
-def _create(rt: Runtime, key: str, text: str, files: list[inbox.Attachment]) -> None:
-    folder = inbox.new_folder(rt, SOURCE, key)
-    goal, origin = inbox.with_files(text, inbox.save(rt, folder, files)), Origin(SOURCE, key, Lane.INBOX, outbox.OWNER)
-    tasks.create(rt.journal, goal, Spec(), origin, workdir=str(folder) if files else "")
 
 
 SAVED = Source(SOURCE, lambda rt: rt.settings.telegram.saved_every if rt.secrets.get(SESSION) else None, poll)

@@ -5,6 +5,7 @@ CREATE TABLE dedupe_keys (
 ) WITHOUT ROWID;
 
 -- The messages, button presses and mails that have been dealt with, written together with what they led to.
+-- Like the keys above they are never pruned: an old mail can come again, as when its label is renumbered.
 CREATE TABLE received (
     source TEXT NOT NULL, -- telegram or gmail
     key    TEXT NOT NULL,
