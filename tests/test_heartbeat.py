@@ -15,6 +15,7 @@ from tests.harness import after, until
 from tests.scheduled import at, job, one_stage, outcomes, told, work, write_jobs
 from tests.standins.model import call, plan
 from tests.standins.server import Response
+from tests.standins.slack import Slack
 
 EMPTY = "\ufeff# Heartbeat\r\n\r\n<!-- Say what to\r\nlook at. -->\r\nTo do\r\n=====\r\n- [ ] \r\n* \r\n1.\r\n---\r\n"
 
@@ -90,6 +91,15 @@ def test_an_alert_is_sent_once_until_it_has_cleared(rt, model):
     beats(rt, 6)
     assert [text.split("\n")[2] for text in told(rt)] == [full, down, full] and len(model.turns) == 6
     assert full in model.turns[1].text and not any("HEARTBEAT_OK" in text for text in told(rt))
+
+
+def test_the_sentinel_does_not_get_out_through_notify(conway, open_runtime, model):
+    (conway.home / "HEARTBEAT.md").write_text("Tell me if the disk is full.")
+    model.each_task(call("notify", message="All is well. HEARTBEAT_OK"), "HEARTBEAT_OK")
+    with Slack() as slack:
+        conway.env |= slack.env
+        beats(rt := open_runtime(), 1)
+    assert not slack.posts and tasks.get(rt.journal, 1).proof == "quiet"
 
 
 def test_a_beat_that_is_shown_a_private_alert_is_private_too(rt, model):

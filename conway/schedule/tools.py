@@ -37,6 +37,8 @@ def briefing(rt: Runtime, task: Task) -> list[str]:
         "This is one run of work that is already scheduled: do it now. The workdir is kept between runs. "
         f"Your final reply is delivered for you. If there is nothing to report, reply only {SENTINEL}."
     ]
+    if task.lane == Lane.OWNER:  # a follow-up, which is no scheduled run and always gets an answer
+        lines = []
     if task.lane == Lane.HEARTBEAT:
         lines.append('Start any other reply with "ALERT:".')
     if memory.alerts:

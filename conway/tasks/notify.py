@@ -5,7 +5,7 @@ import uuid
 
 from pydantic import Field
 
-from conway.agent.quiet import gist
+from conway.agent.quiet import SENTINEL, gist, is_silence
 from conway.agent.types import Lane, Outcome, Step
 from conway.channels import chat, slack
 from conway.channels.shapes import Channel
@@ -26,6 +26,8 @@ class Args(Strict):
 
 
 def assess(call: Call, args: Args) -> Intent:
+    if call.task.job and not call.by_owner and is_silence(args.message):
+        raise Refused(f"Not sent. With nothing to report, call no tool and reply {SENTINEL}.")
     channel, address = _destination(call, args.channel)
     shown = f"To {_place(channel, address)}:\n{args.message}"
     if _earlier(call, _key(call, args, channel, address)):  # nothing will be sent, so there is nothing to approve
