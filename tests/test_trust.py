@@ -210,6 +210,13 @@ def test_a_remembered_command_never_moves_from_a_fresh_folder_to_the_home_direct
     assert (step["tool"], step["state"]) == ("command", "done") and (conway.user / "thesis.txt").exists()
 
 
+def test_always_cannot_move_a_command_to_a_workers_home_directory(conway, model):
+    model.script(plan(), bash("rm -f *.txt", host=True))
+    conway("run", "Tidy up", code=3)
+    conway.sql("UPDATE tasks SET workdir = 'one:0123456789abcdef'")
+    assert "workdir" in conway.refuses("approve", 1, "--always")
+
+
 def test_always_cannot_turn_a_sandboxed_command_into_a_host_command(conway, model):
     (conway.folder / "task.md").write_text("---\nnetwork: true\n---\nDo it")
     model.script(plan(), bash("true"))

@@ -191,6 +191,8 @@ def _remember(rt: Runtime, task: Task, step: Step | None) -> str:
         raise ConwayError("Only a command or a host can be remembered. Approve this without --always.")
     if (step.asked or "").partition("\n\n")[2].startswith(SANDBOXED):
         raise ConwayError("A remembered command would leave the sandbox. Approve this without --always.")
+    if step.tool == "bash" and nodes.is_fresh(task.workdir):  # it would run in the worker's home directory
+        raise ConwayError("On a worker, only a task with a workdir can use --always. Approve this without it.")
     with editing(rt.home) as document:
         if step.tool == "http":
             host = urlsplit(step.args["url"]).netloc.rpartition("@")[2].lower()
