@@ -244,6 +244,21 @@ def test_the_owners_follow_up_to_a_run_may_ask_for_a_job(start, model):
     assert may_schedule(rt, tasks.get(rt.journal, 1))
 
 
+def test_a_follow_up_is_the_owners_own_request_and_not_for_the_jobs_readers(start, model, slack):
+    model.each_task(ANSWER, "The digest", "", ANSWER, "A private answer")
+    tick(rt := start(job(deliver_to="#research", day_usd=1)), at("06-01 08:00"))
+    steer.reply(rt, 1, "And what did the bank say?")
+    work(rt)
+    for channel in ("slack", "owner"):
+        deliver(rt, channel)
+    assert [(p.channel, "private" in p.text) for p in slack.posts] == [
+        ("#research", False),
+        ("#general", True),
+    ]
+    assert rt.journal.value("SELECT pool FROM calls ORDER BY id DESC") == "owner"
+    assert "HEARTBEAT_OK" not in model.asked("actor")[-1].text
+
+
 def test_private_data_in_a_note_stays_private_in_the_next_run(start, model):
     model.each_task(ANSWER, call("note", value="from the mail"), "HEARTBEAT_OK")
     jobs.tick(rt := start(job()), at("06-01 08:00"))
