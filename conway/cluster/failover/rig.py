@@ -47,6 +47,10 @@ class Machine:
             raise ConwayError(f"The throwaway {self.name}: {done.stderr.strip()[-400:]}")
         return done.stdout
 
+    def last_words(self) -> str:
+        """Its log is thrown away with it."""
+        return self.log.read_text(errors="replace").strip()[-300:]
+
     def status(self) -> dict[str, Any]:
         return control.status(self.home) or {}
 
@@ -148,9 +152,10 @@ def until(condition: Callable[[], Any], timeout: float, what: str, needs: Sequen
     while not condition():
         for machine in needs:
             if machine.process and machine.process.poll() is not None:
-                raise ConwayError(f"The throwaway {machine.name} ended: {machine.log.read_text().strip()[-400:]}")
+                raise ConwayError(f"The throwaway {machine.name} ended: {machine.last_words()}")
         if time.monotonic() > deadline:
-            raise ConwayError(f"Gave up waiting for {what}")
+            said = "".join(f" The {machine.name} last said: {machine.last_words()}" for machine in needs)
+            raise ConwayError(f"Gave up waiting for {what}.{said}")
         time.sleep(0.1)
 
 
