@@ -109,3 +109,11 @@ def test_a_server_that_drips_is_cut_off(conway):
         task = request(conway, url=f"http://127.0.0.1:{listener.getsockname()[1]}", code=1)
         stop.set()
     assert "No reply" in task["result"]
+
+
+def test_a_busy_server_is_waited_out_unless_it_asks_for_too_long(conway, serve):
+    answers = [Response(status=429, headers={"Retry-After": 1}), Response("ok")]
+    allow(conway, site := serve(lambda r: answers.pop(0) if answers else Response("", 429, {"Retry-After": 9999})))
+    assert len(request(conway, method="POST", url=site.url)["steps"]) == 1
+    assert len({r.headers["Idempotency-Key"] for r in site.requests}) == 1 and len(site.requests) == 2
+    assert "retry-after: 9999" in request(conway, url=site.url, code=1)["result"]

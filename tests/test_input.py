@@ -146,3 +146,9 @@ def test_approving_a_budget_grants_just_what_it_says(conway):
     conway.run("Think", "--budget", "0", code=3)
     assert "another $1." in conway("approve", 1).stderr
     assert conway.sql("SELECT budget_usd FROM tasks") == [(1,)]
+
+
+def test_a_home_directory_that_does_not_exist_is_named(conway):
+    conway.configure("[commands.a]\nrun = 'true'\ndir = '~nobody-here/site'")
+    (conway.folder / "task.md").write_text("---\nsteps: [{tool: command, args: {name: a}}]\n---")
+    assert "~nobody-here/site" in conway.run("-f", "task.md", code=1)["result"]

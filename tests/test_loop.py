@@ -74,10 +74,10 @@ def test_a_review_can_be_sent_back(conway, model):
     assert "The owner says: You forgot the title" in model.asked("actor")[-1].text
 
 
-def test_a_follow_up_is_not_proven_by_the_first_requests_checks(conway, model):
-    model.script(bash("touch made"), "Made.", plan(), "Also done.")
+def test_a_follow_up_is_neither_proven_nor_vetoed_by_the_first_requests_checks(conway, model):
+    model.script(bash("touch made"), "Made.", plan(), bash("rm made"), "Removed.")
     conway.run("Make it", "--check", "test -f made")
-    conway("reply", 1, "Now make another")
+    conway("reply", 1, "Now remove it")
     assert conway.wait(1, code=3)["state"] == "review"
 
 

@@ -243,3 +243,9 @@ def test_a_routine_in_the_home_directory_is_never_handed_to_the_model(conway, mo
     step = "{tool: ask_model, args: {model: claude, prompt: Read it, files: [diary]}, sandbox: true}"
     (conway.folder / "task.md").write_text(f"---\nsteps: [{step}]\n---")
     assert "home directory" in conway.refuses("run", "-f", "task.md", "--workdir", conway.user)
+
+
+def test_a_password_in_a_named_commands_url_is_masked(conway):
+    conway.configure("[commands.dump]\nrun = 'echo postgres://me:made-up-password@db/shop'")
+    (conway.folder / "task.md").write_text("---\nsteps: [{tool: command, args: {name: dump}}]\n---")
+    assert conway.run("-f", "task.md")["result"] == "postgres://me:[secret:CONWAY_COMMANDS_DUMP_RUN]@db/shop"

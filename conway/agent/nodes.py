@@ -5,6 +5,7 @@ import uuid
 
 from conway.errors import ConwayError
 from conway.settings.core import Command
+from conway.settings.home import expand
 from conway.settings.worker import NAME, check_name
 
 # These speak of the failover pair. Every other name is a worker's.
@@ -49,7 +50,7 @@ def of_command(command: Command) -> str | None:
     """The folder that a named command runs in, if it has one other than the home directory here."""
     if is_worker(command.node):
         return on_worker(command.node or "", str(command.dir or "~"))
-    return str(command.dir.expanduser()) if command.dir else None
+    return str(expand(command.dir)) if command.dir else None
 
 
 def as_command(workdir: str, own: bool) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """`conway cron`."""
 
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,6 +9,7 @@ from conway.agent.text import one_line
 from conway.cli.output import Json, emit, progress, runtime, say, table
 from conway.cli.run import File, Model
 from conway.errors import ConwayError
+from conway.settings.home import expand
 
 if TYPE_CHECKING:
     from conway.runtime import Runtime
@@ -45,7 +45,7 @@ def add(
     rt = runtime()
     payload: dict[str, Any] = {"kind": "agent_turn", "message": message}
     if file:
-        payload = {"kind": "task_file", "path": str(Path(file).expanduser().absolute())}
+        payload = {"kind": "task_file", "path": str(expand(file).absolute())}
     values = {
         "id": name, "schedule": schedule_from({"cron": cron, "every": every, "at": at, "tz": tz}),
         "payload": payload | ({"model": model} if model else {}),

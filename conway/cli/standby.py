@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from conway.cli.output import Json, emit, progress, runtime, say
+from conway.settings.home import expand
 
 app = typer.Typer()
 standby = typer.Typer(help="Set up and run a cold standby.", no_args_is_help=True)
@@ -25,7 +26,7 @@ def init(
     from conway.cluster.failover import pairing
 
     given = {"-i": identity, "-F": ssh_config}
-    options = [word for flag, path in given.items() if path for word in (flag, str(path.expanduser().absolute()))]
+    options = [word for flag, path in given.items() if path for word in (flag, str(expand(path).absolute()))]
     progress(pairing.init(runtime(), target, options, program))
 
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel
 
 from conway.errors import ConwayError
-from conway.settings.home import Home
+from conway.settings.home import Home, flush
 
 T = TypeVar("T")
 APPLICATION_ID = 0x436F6E77
@@ -40,7 +40,6 @@ class Journal:
         self._mask = mask
         self._lock = threading.RLock()
         self._news = False
-        self._synchronous = ""
         self._replicated = False
         # With a standby: the first refuses a write on a node that is not active, the second waits for the standby.
         self.before_write: Callable[[], None] = lambda: None
@@ -50,7 +49,7 @@ class Journal:
                 home.journal, timeout=30, isolation_level=None, check_same_thread=False, cached_statements=512
             )
             self._db.row_factory = sqlite3.Row
-            self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA fullfsync = ON")
+            self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON")
             self._migrate()
         except sqlite3.DatabaseError as error:
             raise ConwayError(f"Cannot open the journal {home.journal}: {error}") from None
@@ -74,9 +73,6 @@ class Journal:
                 yield
                 return
             self.before_write()
-            if (synchronous := "FULL" if durable else "NORMAL") != self._synchronous:
-                self._db.execute(f"PRAGMA synchronous = {synchronous}")
-                self._synchronous = synchronous
             self._db.execute("BEGIN IMMEDIATE")
             try:
                 yield
@@ -86,6 +82,9 @@ class Journal:
                 self._db.rollback()
                 raise
             news, self._news = self._news, False
+        if durable:
+            # As `synchronous = FULL` would, but with the lock free, so that threads wait for the disk together.
+            flush(Path(f"{self.home.journal}-wal"))
         if news:
             self._ring()
         if durable:
@@ -175,7 +174,7 @@ class Journal:
 
     def _migrate(self) -> None:
         scripts = migrations()
-        if self._version(len(scripts)) == len(scripts):
+        if self._version(len(scripts)) == len(scripts) and self.value("PRAGMA journal_mode") == "wal":
             return
         # Switching to WAL ignores the busy timeout, so two first runs take turns by a lock of their own.
         with (self.home.run / "migrate.lock").open("w") as lock:

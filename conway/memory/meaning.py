@@ -18,6 +18,7 @@ from typing import Any
 from conway.errors import Transient
 from conway.journal import health
 from conway.runtime import Runtime
+from conway.settings.home import expand
 
 log = logging.getLogger(__name__)
 FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
@@ -101,7 +102,7 @@ def wanted(rt: Runtime) -> bool:
 
 def folder(rt: Runtime) -> Path:
     name = rt.settings.memory.model
-    return rt.home.path / (Path(name).expanduser() if _is_folder(name) else Path("models", name))
+    return rt.home.path / (expand(name) if _is_folder(name) else Path("models", name))
 
 
 def _is_folder(name: str) -> bool:

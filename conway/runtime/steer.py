@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from conway.agent import nodes
+from conway.agent import nodes, prompts
 from conway.agent.proof import unacknowledged
 from conway.agent.reports import SANDBOXED, how_to_answer
 from conway.agent.spec import MAX_GOAL
@@ -78,8 +78,9 @@ def reply(rt: Runtime, task_id: int, text: str) -> str:
         columns: dict[str, Any] = {"routine_at": None}
         if task.state == "done":
             # What proved the first request says nothing about the next one, so it is planned afresh.
-            journal.run("UPDATE checks SET before = 1 WHERE task_id = ?", task.id)
-            journal.run("DELETE FROM checks WHERE task_id = ? AND author = 'model'", task.id)
+            if proven := [prompts.standing(check) for check in tasks.checks(journal, task.id)]:
+                steps.note(journal, task.id, "conway", "checks", "\n".join(proven))
+            journal.run("DELETE FROM checks WHERE task_id = ?", task.id)
             columns |= {"deliverable": None, "plan": []}
             if task.job:  # it is the owner's own request now, and its answer is not for the job's readers
                 columns |= {"lane": Lane.OWNER, "job_day_usd": None, "channel": outbox.OWNER, "address": None}

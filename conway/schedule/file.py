@@ -1,7 +1,6 @@
 """`CRON.json`: what a job may say, and reading the file."""
 
 import json
-import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -14,7 +13,7 @@ from conway.agent.text import one_line
 from conway.errors import ConwayError
 from conway.schedule.times import Schedule
 from conway.settings.channels import slack_name
-from conway.settings.home import Home, read_text
+from conway.settings.home import Home, expand, read_text
 from conway.settings.strict import Dollars, Duration, Strict, explain
 
 HEARTBEAT = "heartbeat"  # stands where a job's id would, in costs and history
@@ -57,7 +56,7 @@ class Payload(Strict):
 
     def file(self, home: Home) -> Path:
         """A relative path starts from Conway's home."""
-        return home.path / os.path.expanduser(self.path)
+        return home.path / expand(self.path)
 
 
 class Job(Strict):

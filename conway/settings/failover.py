@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, model_validator
 
+from conway.settings.home import expand
 from conway.settings.strict import Duration, Strict
 
 
@@ -13,7 +14,7 @@ def replica_url(text: str) -> str:
     """A Litestream replica URL. A folder's path will do as well."""
     text = text.strip()
     if text.startswith(("/", "~/")):
-        return Path(text).expanduser().as_uri()
+        return expand(text).as_uri()
     if not re.match(r"file:///|(?!file:)[a-z][a-z0-9]*://\S+$", text):
         raise ValueError("give a folder's full path, or a URL such as s3://bucket/conway")
     return text
@@ -21,7 +22,7 @@ def replica_url(text: str) -> str:
 
 class Failover(Strict):
     backup_url: Annotated[str, AfterValidator(replica_url)] | None = None
-    backup_key: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
+    backup_key: Annotated[Path, AfterValidator(expand)] | None = None
     backup_host_key: str | None = None
     litestream: str = "litestream"
     lease: Duration = 15

@@ -1,5 +1,6 @@
 """Where Conway keeps its files."""
 
+import fcntl
 import hashlib
 import os
 import re
@@ -74,3 +75,17 @@ def write_text(path: Path, text: str) -> None:
             draft.replace(path)
     except OSError as error:
         raise ConwayError(f"Cannot write {path}: {error.strerror}") from None
+
+
+def flush(path: Path) -> None:
+    """Put a file or a folder on the disk itself, which a Mac's fsync does not."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.fcntl(handle, fcntl.F_FULLFSYNC) if hasattr(fcntl, "F_FULLFSYNC") else os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+def expand(path: Path | str) -> Path:
+    """Unlike Path.expanduser it leaves an unknown ~user alone, so that the usual "no such file" names it."""
+    return Path(os.path.expanduser(path))

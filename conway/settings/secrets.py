@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 from pydantic import BaseModel
@@ -31,10 +32,10 @@ class Secrets:
             name = variable(name)
             in_file = text in stored.values() and not PLAIN_NAME.search(name)
             whole = [text] if in_file or name in declared or SECRET_NAME.search(name) else []
-            for value in [*whole, *URL_PASSWORD.findall(text)]:
+            for number, value in enumerate([*whole, *URL_PASSWORD.findall(text)]):
                 if len(value) >= MIN_LENGTH:
                     for form in _spellings(value):
-                        self._labels.setdefault(form, f"[secret:{name}]")
+                        self._labels.setdefault(form, f"[secret:{name}{number or ''}]")
         self._forms = sorted(self._labels, key=len, reverse=True)
         self.longest = len(self._forms[0].encode(errors="replace")) if self._forms else 0
 
@@ -52,11 +53,12 @@ class Secrets:
         return self.mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
-def _texts(section: BaseModel, prefix: str) -> Iterator[tuple[str, str]]:
-    for name, value in section:
+def _texts(section: BaseModel | dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in dict(section).items():
+        name = re.sub(r"\W", "_", key)
         if isinstance(value, str):
             yield f"{prefix}_{name}", value
-        elif isinstance(value, BaseModel):
+        elif isinstance(value, BaseModel) or key == "commands":
             yield from _texts(value, f"{prefix}_{name}")
 
 

@@ -16,7 +16,7 @@ from conway.models import call as models
 from conway.models import prices
 from conway.runtime import Runtime
 from conway.schedule import book, file
-from conway.settings.home import Home
+from conway.settings.home import Home, expand
 from conway.settings.load import Config, load
 from conway.setup import connections, findings
 from conway.setup.connections import Connection
@@ -62,7 +62,7 @@ def _settings(config: Config) -> str:
     settings = config.settings
     for name, command in settings.commands.items():
         nodes.of_command(command)
-        if command.dir and not command.node and not _is_standby(config.home) and not command.dir.expanduser().is_dir():
+        if command.dir and not command.node and not _is_standby(config.home) and not expand(command.dir).is_dir():
             raise ConwayError(f"commands.{name}.dir: {command.dir} is not a folder that exists")
     budget = settings.budget
     return f"{config.home.path}, {settings.zone}, {dollars(budget.task_usd)} a task, {dollars(budget.day_usd)} a day"

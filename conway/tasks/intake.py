@@ -11,14 +11,14 @@ from conway.errors import ConwayError, Refused
 from conway.journal import tasks
 from conway.journal.tasks import Origin
 from conway.runtime import Runtime, workdir
-from conway.settings.home import read_text
+from conway.settings.home import expand, read_text
 
 
 def read_task_file(path: Path) -> tuple[str, Spec]:
     """A relative workdir starts from the file's folder."""
     goal, spec = parse_task_file(read_text(path), str(path))
     if spec.workdir and not nodes.is_worker(spec.node):
-        spec = spec.model_copy(update={"workdir": str(path.absolute().parent / os.path.expanduser(spec.workdir))})
+        spec = spec.model_copy(update={"workdir": str(path.absolute().parent / expand(spec.workdir))})
     return goal, spec
 
 
@@ -27,7 +27,7 @@ def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -
         if not rt.settings.broker_url:
             raise ConwayError(f"The task is for the worker {spec.node}, but workers need the setting broker_url")
     elif spec.workdir:
-        folder = Path(os.path.realpath(os.path.expanduser(spec.workdir)))
+        folder = Path(os.path.realpath(expand(spec.workdir)))
         # On the standby, a job whose folder is on the primary is taken in, and waits.
         if not os.path.isdir(folder) and not (rt.standing_in and origin.source != "terminal"):
             raise ConwayError(f"The workdir {folder} is not a folder that exists and that you can reach")
@@ -36,7 +36,9 @@ def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -
             raise ConwayError(reason)
         spec = spec.model_copy(update={"workdir": str(folder)})
     if rt.mask(text := spec.model_dump_json()) != text:
-        raise ConwayError("A step or check holds a secret's value, which the journal would mask. Use a variable.")
+        raise ConwayError(
+            "A step or check holds a secret's value, which the journal would mask. Have it read the value from a file."
+        )
     if spec.steps:
         from conway.runtime.tool import parse
         from conway.tasks import registry

@@ -9,8 +9,9 @@ from urllib.parse import quote, unquote
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
+from conway.agent import retry
 from conway.agent.types import Outcome, Receipt
-from conway.errors import Refused
+from conway.errors import Refused, Transient
 from conway.runtime import Runtime, html, workdir
 from conway.runtime.tool import Call, Intent, Tool
 from conway.settings.strict import Strict
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 PLACEHOLDER = re.compile(r"\{\{secret:([\w-]+)\}\}")
 RESERVED = {"host", "content-length", "transfer-encoding", "connection", "upgrade"}
+MAX_WAITS = 3  # then the busy answer is the step's outcome, and the model or the owner decides
 MAX_UPLOAD = 50_000_000
 
 
@@ -80,6 +82,10 @@ def run(call: Call, args: Args) -> Outcome:
         page = exchange(call, args, granted=call.by_owner or call.step.approved is not None)
     except Unanswered as error:
         return Outcome(str(error), ok=False, receipt="unknown" if args.writes else None)
+    if page.status == 429 or (page.status == 503 and not args.writes):
+        wait = retry.retry_after(page.headers)
+        if call.step.waits < MAX_WAITS and (wait or 0) <= retry.MAX_BACKOFF:
+            raise Transient(f"The server answered {page.status}", wait)
     ok = page.status // 100 == 2 and (args.writes or not page.cut)
     lines = [f"HTTP {page.status}"]
     lines += [f"{name}: {page.headers[name]}" for name in ("location", "link", "retry-after") if name in page.headers]

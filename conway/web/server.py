@@ -30,7 +30,7 @@ def main() -> None:
     logs.configure(rt.mask)
     config = uvicorn.Config(
         build(rt), log_config=None, access_log=False, server_header=False, date_header=False, proxy_headers=False,
-        ws="none", lifespan="off", limit_concurrency=200,
+        http="h11", ws="none", lifespan="off", limit_concurrency=200,
     )  # fmt: skip
     gc.freeze()
     QuietServer(config).run([ports.listen(rt.home, "web", rt.settings.web.port)])

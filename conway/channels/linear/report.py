@@ -56,7 +56,7 @@ def _report(rt: Runtime, message: Message, task: Task, address: str) -> None:
     issue_id = _issue_of(rt, task, address) if kind in ENDED else address  # questions are put on the ticket itself
     if not issue_id or (kind not in ENDED and not stands):
         return
-    link = rt.settings.web.task_url(task.id)
+    link = rt.settings.web.task_url(task.id, journal.value("SELECT max(n) FROM steps WHERE task_id = ?", task.id))
     body = wording.report(task, tasks.checks(journal, task.id), link) if stands else wording.verbatim(message.text)
     posted = _comment(rt, message, issue_id, body)
     with journal.write():

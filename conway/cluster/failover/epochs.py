@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from conway.cluster.failover import state
-from conway.settings.home import Home
+from conway.settings.home import Home, flush
 
 
 def root(home: Home) -> Path:
@@ -32,7 +32,7 @@ def seal(home: Home) -> None:
             if not plug.exists():
                 plug.touch()
             plug.replace(link)
-            state.flush(root(home))
+            flush(root(home))
 
 
 def flush(home: Home) -> None:
@@ -40,7 +40,7 @@ def flush(home: Home) -> None:
     for folder, _, names in os.walk(root(home)):
         for name in (*names, ""):
             with suppress(FileNotFoundError):
-                state.flush(Path(folder, name))
+                flush(Path(folder, name))
 
 
 def signs(home: Home, epoch: int) -> tuple[int, int]:

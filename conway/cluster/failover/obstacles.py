@@ -9,7 +9,7 @@ from typing import Any
 from conway.cluster.failover import placement, travel
 from conway.errors import ConwayError
 from conway.runtime import Runtime
-from conway.settings.home import read_text
+from conway.settings.home import expand, read_text
 from conway.settings.load import read_env
 
 
@@ -22,7 +22,7 @@ def survey(rt: Runtime) -> dict[str, Any]:
         program = command.run.split()[0] if command.run.split() else ""
         if placement.belongs_to(command.node, "primary") == "primary":
             found.append(f'The command {name}: it waits for the primary, as it does not say node = "any"')
-        elif command.node in ("any", "standby") and command.dir and not command.dir.expanduser().is_dir():
+        elif command.node in ("any", "standby") and command.dir and not expand(command.dir).is_dir():
             found.append(f"The command {name}: the standby has no folder {command.dir}")
         elif command.node in ("any", "standby") and _is_missing(program):
             found.append(f"The command {name}: the standby has no program {program}")

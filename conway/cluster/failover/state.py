@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from conway.errors import ConwayError
-from conway.settings.home import Home
+from conway.settings.home import Home, flush, write_text
 
 Role = Literal["primary", "standby"]
 SECTOR = 512
@@ -36,8 +36,6 @@ def save(home: Home, node: Role, values: list[Any]) -> None:
     folder(home).mkdir(0o700, exist_ok=True)
     path, text = folder(home) / f"{node}.json", json.dumps(values).ljust(SECTOR)
     if not path.exists():
-        from conway.settings.home import write_text
-
         write_text(path, text)
         flush(path.parent)
     with path.open("r+") as file:
@@ -51,16 +49,6 @@ def saved(home: Home, node: Role) -> list[Any]:
         return [tuple(value) if isinstance(value, list) else value for value in json.loads(path.read_text())]
     except (ValueError, TypeError):
         raise ConwayError(f"{path} is damaged. Remove its folder, and pair again with `conway standby init`.") from None
-
-
-def flush(path: Path) -> None:
-    import fcntl
-
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.fcntl(handle, fcntl.F_FULLFSYNC) if hasattr(fcntl, "F_FULLFSYNC") else os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 class Permit(NamedTuple):

@@ -20,7 +20,7 @@ from conway.cluster.replace import shelf
 from conway.errors import ConwayError
 from conway.runtime import Runtime
 from conway.schedule.file import MAX_CHARACTERS
-from conway.settings.home import Home, read_text, write_text
+from conway.settings.home import Home, expand, read_text, write_text
 from conway.settings.load import load
 from conway.settings.schema import find_zone
 
@@ -105,7 +105,7 @@ def unpack(rt: Runtime, node: Role, everything: bool) -> Path | None:
 
 
 def source(home: Home, name: str) -> Path:
-    return home.path / Path(name).expanduser()
+    return home.path / expand(name)
 
 
 def guest(home: Home, name: str) -> Path:

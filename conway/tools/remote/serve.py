@@ -11,6 +11,7 @@ from pathlib import Path
 
 from conway.errors import ConwayError, Refused
 from conway.runtime import workdir
+from conway.settings.home import expand
 from conway.settings.load import Config
 from conway.tools import process, sandbox, shell
 from conway.tools.remote import line
@@ -122,7 +123,7 @@ class Server:
         if name.isalnum():
             (folder := self.config.home.work / name).mkdir(parents=True, exist_ok=True)
             return folder
-        folder = Path(name).expanduser()
+        folder = expand(name)
         if not folder.is_absolute() or not folder.is_dir():
             raise Refused(f"{name} is not a folder that exists")
         return folder.resolve()
