@@ -36,9 +36,7 @@ def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -
             raise ConwayError(reason)
         spec = spec.model_copy(update={"workdir": str(folder)})
     if rt.mask(text := spec.model_dump_json()) != text:
-        raise ConwayError(
-            "A step or check holds a secret's value, which the journal would mask. Have it read the value from a file."
-        )
+        raise ConwayError("A step or check holds a secret, which the journal would mask. Read it from a file instead.")
     if spec.steps:
         from conway.runtime.tool import parse
         from conway.tasks import registry

@@ -35,7 +35,7 @@ def seal(home: Home) -> None:
             flush(root(home))
 
 
-def flush(home: Home) -> None:
+def make_durable(home: Home) -> None:
     """SFTP never does."""
     for folder, _, names in os.walk(root(home)):
         for name in (*names, ""):

@@ -82,7 +82,7 @@ class StandbyNode:
         if moved:
             epochs.seal(self.home)
             if new.phase == "sealed":
-                epochs.flush(self.home)
+                epochs.make_durable(self.home)
             if new.phase != "offering" or old.phase != "offering":
                 epochs.offer(self.home).unlink(missing_ok=True)
             state.save(self.home, "standby", machine.kept(new))
