@@ -73,7 +73,7 @@ def test_work_starts_in_the_first_started_state_and_a_refused_state_is_written_a
     assert issue["moves"] == ["In Progress", "Done"] and len(desk.tasks(issue)) == 1
     [comment] = issue["said"]
     assert "````\nHello ``` @everyone ![](http://a.example/x)\n````" in comment
-    assert "Proof: the judge accepted" in comment and "Cost: $0.00" in comment and ":8420/tasks/1)" in comment
+    assert "Proof: the judge accepted" in comment and "Cost: $0.00" in comment and ":8420/tasks/1#step-1)" in comment
 
 
 @pytest.mark.parametrize("operation", ["AddComment", "AddIssue", "AddRelation", "Move"])

@@ -52,6 +52,7 @@ class Budget:
     buckets: dict[str, Bucket] = field(default_factory=dict)
     closed_until: dict[str, float] = field(default_factory=dict)  # for "reads", "writes" or "all"
     calls: int = 0
+    heard: int = 0  # the latest call whose reply was believed
 
     def take(self, now: float, operation: str, keep: float) -> float:
         """Pay for one call and return 0, or return how long to wait."""
@@ -70,6 +71,9 @@ class Budget:
 
     def learn(self, now: float, operation: str, headers: Mapping[str, str], call: int) -> None:
         """Believe a reply's headers, less the calls that have started since the one with the number `call`."""
+        if call < self.heard <= self.calls:  # it was overtaken, and those calls would be counted twice
+            return
+        self.heard = call
         for name, prefix in _headers(operation).items():
             limit, left, reset = (_number(headers, f"{prefix}-{part}") for part in ("limit", "remaining", "reset"))
             if limit and limit >= 1 and left is not None:
