@@ -44,12 +44,12 @@ Tools:
 {% endif %}"""
 
 
-def attempt(url, goal, check, owners_check):
+def attempt(url, goal, check):
     with tempfile.TemporaryDirectory() as folder, closing(Conway(Path(folder))) as conway:
         conway.env["ANTHROPIC_BASE_URL"] = url
-        conway.configure('[models]\nact = "smol"\nmax_tokens = 200\nprices.smol = {input = 0, output = 0}')
+        conway.configure('[models]\nact = "smol"\nmax_tokens = 128\nprices.smol = {input = 0, output = 0}')
         (conway.work / "data.txt").write_text("pear\napple\nfig\n")
-        run = conway.spawn("run", goal, "--workdir", conway.work, *(["--check", check] if owners_check else []))
+        run = conway.spawn("run", goal, "--workdir", conway.work, "--check", check)
         code = run.wait(900)
         task = conway.json("show", 1)
         achieved = subprocess.run(check, shell=True, cwd=conway.work, capture_output=True).returncode == 0
@@ -73,8 +73,8 @@ def summary(runs):
 
 def main(program, weights):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    options = ["--port", str(port), "--jinja", "--chat-template", TEMPLATE, "-c", "8192", "-np", "1", "--seed", "1"]
-    server = subprocess.Popen([program, "-m", weights, "-n", "200", *options], stderr=subprocess.DEVNULL)
+    options = ["--port", str(port), "--jinja", "--chat-template", TEMPLATE, "-c", "16384", "-np", "2", "--seed", "1"]
+    server = subprocess.Popen([program, "-m", weights, "-n", "128", *options], stderr=subprocess.DEVNULL)
 
     def ready():
         with suppress(httpx.HTTPError):
@@ -82,8 +82,7 @@ def main(program, weights):
 
     try:
         until(ready)
-        modes = {"with_the_owners_check": True, "with_only_its_own_checks": False}
-        found = {name: summary([attempt(url, *task, mode) for task in TASKS.items()]) for name, mode in modes.items()}
+        found = summary([attempt(url, goal, check) for goal, check in TASKS.items()])
     finally:
         end_tree(server)
     print(json.dumps(found))

@@ -99,7 +99,7 @@ def test_kill_9_before_during_and_after_each_stage_loses_no_task_and_repeats_no_
     states = ["new", "choosing", "chosen", "executing", "executed", "evaluating"]
     ids = {state: conway.add(state) for state in states}
     standing = "SELECT count(*) FROM steps s JOIN tasks t ON t.id = task_id WHERE n = 2 AND s.state = goal"
-    until(lambda: conway.sql(standing) == [(6,)] and len(site.requests) == 3)
+    until(lambda: conway.sql(standing) == [(6,)] and len(site.requests) == 3 and len(model.turns) == 12)
     conway.kill("worker")
     for statement in ("DROP TRIGGER hold_INSERT", "DROP TRIGGER hold_UPDATE", "UPDATE steps SET due_at = 0"):
         conway.sql(statement)

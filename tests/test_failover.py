@@ -87,6 +87,12 @@ class Pair(Rig):
 
     def works(self, node):
         done = self.load.by(node)
+        if node is self.standby:
+            # A takeover may leave every task with an unknown step, and so nothing to go on with.
+            self.phase("active")
+            self.wait(lambda: state.permit(node.home).mode == "open", "the standby to take work")
+            self.load.add(node)
+            self.load.forget(node)
         self.wait(lambda: self.load.by(node) >= done + 3, f"the {node.name} to work")
 
     def begin(self):

@@ -109,3 +109,10 @@ def test_a_backlog_far_beyond_the_limit_gets_through_in_turn(desk, linear, monke
             break
     assert all(issue["moves"] == ["In Progress", "Done"] and len(issue["said"]) == 1 for issue in issues)
     assert linear.over_limit == 0 and minutes > 60
+
+
+def test_a_reply_that_was_overtaken_does_not_count_the_later_calls_twice():
+    budget = limiter.Budget(calls=40)
+    for call, left in ((40, 61), (1, 60)):
+        budget.learn(0, "Who", {"x-ratelimit-requests-limit": "100", "x-ratelimit-requests-remaining": str(left)}, call)
+    assert budget.buckets["requests"].left == 61

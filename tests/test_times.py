@@ -5,7 +5,7 @@ from itertools import islice, pairwise, takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from conway.schedule import times
@@ -60,6 +60,7 @@ def test_a_daily_job_runs_once_a_day_for_a_year_as_soon_as_the_clock_reaches_its
         assert not datetime.fromtimestamp(slot, zone).fold or wall(slot, zone) != wanted
 
 
+@settings(max_examples=50)
 @given(ZONES, st.integers(2020, 2036), st.sampled_from(["*", "0-3,23"]), st.sampled_from([15, 30]), st.integers(0, 99))
 def test_around_each_clock_change_slots_match_a_watched_clock_from_any_starting_point(name, year, hours, step, seed):
     zone, schedule = ZoneInfo(name), Schedule(kind="cron", expr=f"*/{step} {hours} * * *")

@@ -1,5 +1,6 @@
 """Work for a throwaway pair. Each step appends a line to a file outside both nodes, and that file is the judge."""
 
+import itertools
 import shlex
 import threading
 from collections import Counter
@@ -21,7 +22,7 @@ class Load:
         self.file, self._pause = folder / "effects", pause
         self.file.touch()
         self.promised: list[str] = []  # the effects of every task that a node acknowledged
-        self._count = 0
+        self._numbers = itertools.count(1)
         self._runtimes: dict[str, Runtime] = {}
         self._stop = threading.Event()
         self._feeder: threading.Thread | None = None
@@ -34,12 +35,12 @@ class Load:
         return self._runtimes[machine.name]
 
     def add(self, machine: Machine) -> None:
-        self._count += 1
-        names = [f"{self._count}.{step}" for step in range(STEPS)]
+        number = next(self._numbers)
+        names = [f"{number}.{step}" for step in range(STEPS)]
         path = shlex.quote(str(self.file))
         commands = [f'echo {name} "${{HOME##*/}}" >> {path}; sleep {self._pause}' for name in names]
         spec = make_spec({"steps": commands, "node": "any"}, "The drill")
-        tasks.create(self.runtime(machine).journal, f"Drill {self._count}", spec, tasks.Origin("load"))
+        tasks.create(self.runtime(machine).journal, f"Drill {number}", spec, tasks.Origin("load"))
         self.promised += names
 
     def feed(self, machine: Machine, backlog: int) -> None:
@@ -81,6 +82,10 @@ class Load:
         seen = Counter(name for name, _ in self.lines())
         lost = sum(name not in seen for name in self.promised)
         return {"effects": seen.total(), "lost": lost, "repeated": seen.total() - len(seen)}
+
+    def forget(self, machine: Machine) -> None:
+        """Let go of its journal, which the next handover replaces."""
+        self._runtimes.pop(machine.name).journal.close()
 
     def close(self) -> None:
         self.stop()
