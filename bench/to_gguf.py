@@ -1,4 +1,4 @@
-"""Fetch SmolLM2-135M-Instruct in llama.cpp's format.
+"""Fetch SmolLM2-135M-Instruct in llama.cpp's format, with 8-bit weights.
 
 uv run --no-project --with gguf,huggingface-hub,safetensors bench/to_gguf.py OUT.gguf
 """
@@ -41,7 +41,8 @@ for name, tensor in safetensors.deserialize((source / "model.safetensors").read_
     if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbouring rows, not halves of a head
         values = values.reshape(count, 2, -1, tensor["shape"][1]).swapaxes(1, 2)
     values = values.reshape(tensor["shape"])
-    out.add_tensor(names.get_name(name, (".weight",)), values.astype(np.float16) if values.ndim > 1 else values)
+    kind = gguf.GGMLQuantizationType["Q8_0" if values.ndim > 1 else "F32"]
+    out.add_tensor(names.get_name(name, (".weight",)), gguf.quantize(values, kind), raw_dtype=kind)
 out.write_header_to_file()
 out.write_kv_data_to_file()
 out.write_tensors_to_file()

@@ -105,7 +105,7 @@ def test_a_local_model_needs_a_price_and_no_key(conway, model, open_runtime):
     conway.env["CONWAY_BUDGET__TASK_USD"] = "3"
     model.script(plan(deliverable="answer"), "Yes.")
     assert conway.run("Is it?")["cost_usd"] == pytest.approx(3 * 20 * 1000 / 1e6)
-    assert {turn.model for turn in model.turns} == {"my-llama"}
+    assert {(turn.model, turn.request.json["max_tokens"]) for turn in model.turns} == {("my-llama", 100)}
 
 
 def test_each_prompt_extends_the_last_one_up_to_its_cache_mark(conway, model):

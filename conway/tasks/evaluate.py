@@ -108,7 +108,8 @@ def _judge(
     call: Call, story: list[Step], known: list[Check], would_prove: str | None
 ) -> tuple[Verdict | None, dict[str, Any]]:
     offer = Offer("self_evaluation", "Your verdict.", schema(Verdict))
-    request = Request(prompts.judging(call.task, story, known, would_prove), JUDGE_TOKENS, [offer], must_call=True)
+    tokens = min(JUDGE_TOKENS, call.rt.settings.models.max_tokens)
+    request = Request(prompts.judging(call.task, story, known, would_prove), tokens, [offer], must_call=True)
     reply = models.call(call.rt, Account("judge", call.task, call.step.id), "judge", request)
     try:
         if reply.problem or reply.tool != offer.name:
