@@ -27,7 +27,8 @@ def slack(conway):
 @pytest.fixture
 def seconds(monkeypatch):
     """`for _ in seconds(n)` moves the clock on by one second at a time."""
-    clock, passed = time.time, [0]
+    clock = time.time
+    passed = [(43_200 - clock()) % 86_400]  # from the next noon, since a notice may come again each day
     monkeypatch.setattr(time, "time", lambda: clock() + passed[0])
 
     def ticks(count):
