@@ -12,6 +12,7 @@ from conway.settings.strict import Strict
 
 TaskState = Literal["queued", "running", "blocked", "waiting", "review", "done", "failed", "cancelled"]
 Needs = Literal["approval", "answer", "resolve", "budget", "setup", "review"]
+OPEN = ("waiting", "review", "running", "blocked", "queued")  # what needs the owner comes first
 ENDED = ("done", "failed", "cancelled")
 FORGOTTEN = "(forgotten)"  # the goal of a task whose content was removed
 NO_PROPOSAL = re.compile(r"\W*((null|nil|none|no|false|n/?a|(none|not) (needed|required|applicable))\W*)?", re.I)

@@ -3,12 +3,11 @@
 import time
 from typing import Any
 
+from conway.agent.types import OPEN
 from conway.cluster.failover import control
 from conway.cluster.supervisor import processes
 from conway.journal import health, ledger
 from conway.runtime import Runtime, locks
-
-OPEN_STATES = ("queued", "running", "blocked", "waiting", "review")
 
 
 def status(rt: Runtime) -> dict[str, Any]:
@@ -19,7 +18,7 @@ def status(rt: Runtime) -> dict[str, Any]:
         "ready": is_up and tick.exists() and time.time() - tick.stat().st_mtime < 10,
         "paused": bool(journal.get("paused")),
         "processes": {name: process.pid for name, process in processes(rt.home).items()},
-        "tasks": {state: journal.value("SELECT count(*) FROM tasks WHERE state = ?", state) for state in OPEN_STATES},
+        "tasks": {state: journal.value("SELECT count(*) FROM tasks WHERE state = ?", state) for state in OPEN},
         "unsent": journal.value("SELECT count(*) FROM outbox WHERE closed_at IS NULL"),
         "spent_today_usd": ledger.spent_on(journal, rt.today()),
         "day_usd": rt.settings.budget.day_usd,

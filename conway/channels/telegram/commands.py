@@ -9,7 +9,7 @@ from functools import partial
 
 from conway.agent.reports import describe
 from conway.agent.text import dollars, one_line
-from conway.agent.types import Task
+from conway.agent.types import OPEN, Task
 from conway.channels.telegram.send import Buttons
 from conway.errors import ConwayError
 from conway.journal import health, ledger, outbox, tasks
@@ -17,7 +17,6 @@ from conway.runtime import Runtime, steer
 
 CONFIRM_WITHIN = 300
 MAX_LISTED = 20
-OPEN = ("waiting", "review", "running", "blocked", "queued")
 MENU = {
     "status": "How Conway is doing",
     "tasks": "Open and recent tasks",

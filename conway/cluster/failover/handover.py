@@ -4,6 +4,7 @@ import shutil
 import time
 from pathlib import Path
 
+from conway.agent.types import OPEN
 from conway.cluster import replace
 from conway.cluster.failover import state, travel
 from conway.cluster.failover.state import Role
@@ -48,8 +49,8 @@ def arrive(rt: Runtime, node: Role) -> bool:
         replace.free_workdirs(rt.home, inherited)
         journal.run("DELETE FROM moved")  # those did nothing over there, and are back with their files
         journal.run(
-            "INSERT INTO moved SELECT id FROM tasks t WHERE state IN ('queued', 'running', 'blocked', 'waiting', "
-            "'review') AND workdir LIKE '/%' AND EXISTS (SELECT 1 FROM steps WHERE task_id = t.id AND intent_at >= ?)",
+            f"INSERT INTO moved SELECT id FROM tasks t WHERE state IN {OPEN} AND workdir LIKE '/%' "
+            "AND EXISTS (SELECT 1 FROM steps WHERE task_id = t.id AND intent_at >= ?)",
             since,
         )
         journal.run("UPDATE tasks SET due_at = 0 WHERE state = 'queued' AND reason LIKE 'Waiting for the %'")
