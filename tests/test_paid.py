@@ -159,6 +159,23 @@ def test_a_rejected_model_key_closes_the_shop_until_a_probe_gets_through(market,
     assert market.problem("paid model") is None
 
 
+def test_a_model_that_refuses_every_request_closes_the_shop_and_uses_up_no_payment(market, model):
+    proof, other = market.open().pay("l402"), market.pay("usdc")
+    model.other = Response("this parameter is no longer supported", 400)
+    assert [market.ask(proof).status_code for _ in range(5)] == [503] * 5
+    assert [market.ask().status_code, market.ask(other).status_code, market.facilitator.moved] == [503, 503, {}]
+    assert "no longer supported" in market.problem("paid model")
+    model.other = "Canberra."
+    assert market.ask(proof).json()["answer"] == "Canberra."
+
+
+def test_one_query_that_the_provider_refuses_closes_nothing(market, model):
+    proof = market.open().pay("l402")
+    model.other = lambda turn: Response("not this one", 400) if turn.blocks == [QUERY] else "Yes."
+    assert [market.ask(proof).status_code for _ in range(4)] == [502, 502, 502, 410]
+    assert market.ask().status_code == 402 and market.books()["net_usd"] > 0
+
+
 def test_an_answer_at_the_limit_is_marked(market, model):
     model.other = Response(write_claude("It began", stop="max_tokens"))
     assert market.open().ask(market.pay("l402")).json() == {"answer": "It began", "truncated": True}
@@ -192,6 +209,26 @@ def test_it_says_503_before_it_takes_a_payment(market, model, close):
     market.rt.gate = lambda: None
     market.configure()
     assert [market.ask(proof).status_code for proof in (usdc, lightning)] == [200, 200]
+
+
+@pytest.mark.parametrize("rail", ["l402", "lnbtc"])
+def test_an_invoice_that_is_paid_as_sales_stop_is_served_however_long_they_stay_stopped(market, conway, rail):
+    proof = market.open().pay(rail)
+    market.configure(model="claude-opus-5-5")
+    assert market.ask(proof).status_code == 503
+    conway.sql("UPDATE invoices SET created_at = created_at - 86400")
+    market.configure()
+    assert market.ask().status_code == 402
+    assert market.ask(proof).status_code == 200
+
+
+def test_a_part_that_is_taken_out_of_the_settings_is_no_longer_reported(market, conway):
+    market.open().node.alter = {"sats": 1}
+    assert market.ask().status_code == 402 and market.problem("lightning")
+    health.record(market.rt.journal, "registry gone.example", "It answered 404")
+    conway.configure(paid_section(market.port, market.facilitator))
+    assert market.ask().status_code == 402
+    assert not any(part.problem for part in health.parts(market.rt.journal))
 
 
 def test_a_rush_takes_no_payment_that_the_budget_cannot_serve(market, model):
@@ -329,7 +366,7 @@ def test_endless_headers_are_cut_off_and_a_long_body_is_not(market):
 def test_discovery(market):
     from x402.extensions.bazaar import extract_discovery_info
 
-    market.open(public_url="https://ask.example.com").ask(market.pay("usdc"))
+    market.open(public_url="https://ask.example.com/api/ask").ask(market.pay("usdc"))
     sent = market.facilitator.requests[-1].json
     listed = extract_discovery_info(sent["paymentPayload"], sent["paymentRequirements"])
     assert (listed.resource_url, listed.method) == ("https://ask.example.com/api/ask", "POST")

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -10,20 +11,22 @@ from conway.agent import retry
 from conway.errors import ConwayError, Transient
 from conway.journal import health
 from conway.paid import discovery
+from conway.paid.shop import Shop
 from conway.paid.terms import terms
-from conway.paid.wire import digest
+from conway.paid.wire import Declined, digest
 from conway.runtime import Runtime
 
 log = logging.getLogger(__name__)
 LOOK_EVERY = 30
 
 
-def keep_announcing(rt: Runtime) -> None:
+def keep_announcing(shop: Shop) -> None:
+    rt = shop.rt
     while True:
         try:
-            rt.refresh()
+            shop.stall()  # so that the owner hears of an edit that stops sales before a buyer does
             announce(rt, time.time())
-        except (ConwayError, Transient):
+        except (ConwayError, Transient, Declined):
             pass  # there is nothing to announce while Conway cannot sell, and `status` says why
         except Exception:
             log.exception("Could not announce the paid endpoint")
@@ -56,4 +59,4 @@ def announce(rt: Runtime, now: float) -> None:
             failures = last["failures"] + 1
             wait = retry.backoff(failures, retry_after)
         rt.journal.put(key, {"version": version, "due": now + wait, "failures": failures})
-        health.record(rt.journal, f"registry {httpx.URL(url).host}", problem)
+        health.record(rt.journal, f"registry {urlsplit(url).hostname}", problem)

@@ -69,17 +69,23 @@ class Answerer:
             return
         try:
             self._rt.gate()
-            self._call(terms, replace(model_request(terms.paid, "Say yes."), max_tokens=16))
+            self._call(terms, _trivial(terms))
         except (Transient, OverBudget, ConwayError):
             return
         finally:
             self._probing.release()
 
     def _call(self, terms: Terms, request: Request) -> Reply:
-        account = Account("sale", sales_day_usd=terms.paid.day_usd)
-        try:
+        def send(request: Request) -> Reply:
+            account = Account("sale", sales_day_usd=terms.paid.day_usd)
             # The other provider's model might cost more than the price.
-            reply = call(self._rt, account, "judge", request, terms.model, fallback=False)
+            return call(self._rt, account, "judge", request, terms.model, fallback=False)
+
+        try:
+            reply = send(request)
+            # A provider may turn one query away. If it turns any away, the fault is not the buyer's.
+            if _turned_away(reply) and (request == _trivial(terms) or _turned_away(send(_trivial(terms)))):
+                raise ConwayError(reply.problem)
         except (Transient, ConwayError) as error:
             if time.monotonic() >= self._next_probe:  # calls that fail side by side are one failure
                 self._next_probe = time.monotonic() + backoff(self._failures + 1, getattr(error, "retry_after", None))
@@ -90,3 +96,11 @@ class Answerer:
             self._failures, self._next_probe = 0, 0.0
             health.record(self._rt.journal, PART, None)
         return reply
+
+
+def _trivial(terms: Terms) -> Request:
+    return replace(model_request(terms.paid, "Say yes."), max_tokens=16)
+
+
+def _turned_away(reply: Reply) -> bool:
+    return reply.usage is None and not reply.text

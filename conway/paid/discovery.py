@@ -6,7 +6,8 @@ from typing import Any
 from x402.extensions.bazaar import OutputConfig, declare_discovery_extension
 from x402.schemas import ResourceInfo
 
-from conway.paid.terms import PATH, Terms
+from conway.paid.terms import Terms
+from conway.settings.paid import PATH
 
 ABOUT = "A short answer to one question, from a language model"
 ANSWER = {
@@ -27,7 +28,7 @@ REFUSALS = {
 
 
 def resource(terms: Terms) -> ResourceInfo:
-    return ResourceInfo(url=terms.url, description=ABOUT, mime_type="application/json")
+    return ResourceInfo(url=terms.paid.url, description=ABOUT, mime_type="application/json")
 
 
 def query_schema(max_bytes: int) -> dict[str, Any]:
@@ -70,7 +71,7 @@ def openapi(terms: Terms) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Conway", "version": "1"},
-        "servers": [{"url": terms.origin}],
+        "servers": [{"url": terms.paid.origin}],
         "paths": {PATH: {"post": operation}},
     }
 
@@ -79,8 +80,8 @@ def listing(terms: Terms) -> dict[str, Any]:
     return {
         "name": "Conway",
         "description": ABOUT,
-        "url": terms.url,
+        "url": terms.paid.url,
         "method": "POST",
-        "openapi": f"{terms.origin}/openapi.json",
+        "openapi": f"{terms.paid.origin}/openapi.json",
         "prices": prices(terms),
     }

@@ -18,9 +18,9 @@ from conway.models.call import warm_up
 from conway.paid import discovery, l402
 from conway.paid.announce import keep_announcing
 from conway.paid.shop import Proof, Shop, read_proof
-from conway.paid.terms import PATH
 from conway.paid.wire import Ask, Declined, body_limit, busy, read_query
 from conway.runtime import Runtime
+from conway.settings.paid import PATH
 
 BACKLOG = 128  # payments in hand at once, and likewise requests for an offer
 READ_WITHIN = 10
@@ -32,7 +32,7 @@ def router(rt: Runtime) -> APIRouter:
     with suppress(Declined):  # `status` says why, and an edit to the settings can put it right
         counter.shop.stall()
     warm_up(rt)
-    threading.Thread(target=keep_announcing, args=(rt,), daemon=True, name="announce").start()
+    threading.Thread(target=keep_announcing, args=(counter.shop,), daemon=True, name="announce").start()
     routes = APIRouter()
     routes.add_route(PATH, counter.ask, ["POST"])
     routes.add_route("/openapi.json", counter.describe, ["GET"])

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from x402.schemas import PaymentPayload, PaymentRequired
 
@@ -11,6 +12,7 @@ from conway.errors import ConwayError, Transient
 from conway.journal import health, sales
 from conway.journal.sales import Invoice, Payment, Sale
 from conway.paid import discovery, l402, lnbtc, usdc
+from conway.paid.answer import PART as MODEL
 from conway.paid.answer import Answerer
 from conway.paid.limits import Limiter
 from conway.paid.node import Node
@@ -83,6 +85,7 @@ class Shop:
                     problem = f"Sales have stopped: {error}"
                 self._version = version
                 health.record(rt.journal, "paid", problem, tell=True)
+                self._drop_old_faults()
             if self._stall is None:
                 raise Declined(503, "Not selling at the moment", 60)
             return self._stall
@@ -91,6 +94,15 @@ class Shop:
         found = terms(self.rt)
         facilitator = usdc.Facilitator(found, self.rt.secrets.get("FACILITATOR_TOKEN")) if found.paid.pay_to else None
         return Stall(found, Node(self.rt) if found.paid.node else None, facilitator)
+
+    def _drop_old_faults(self) -> None:
+        """A part that was taken out of the settings would never report that it works again."""
+        journal, paid = self.rt.journal, self.rt.settings.paid
+        in_use = {"lightning": paid.node, "facilitator": paid.pay_to, MODEL: paid.selling}
+        registries = {f"registry {urlsplit(url).hostname}" for url in paid.registries if paid.selling}
+        for name in (found.part for found in health.parts(journal)):
+            if not (name in registries if name.startswith("registry ") else in_use.get(name, True)):
+                journal.run("DELETE FROM health WHERE part = ?", name)
 
     def offer(self, ask: Ask, why: str) -> tuple[PaymentRequired, Invoice | None]:
         stall = self.stall()
@@ -115,7 +127,7 @@ class Shop:
         if not self._answerer.affords(stall.terms, promised + 1):
             return None
         try:
-            request_hash = lnbtc.request_hash("POST", stall.terms.url, ask.body)
+            request_hash = lnbtc.request_hash("POST", stall.terms.paid.url, ask.body)
             invoice = stall.node.invoice(stall.terms.sats, request_hash, ask.question)
         except Transient as error:
             health.record(journal, "lightning", str(error))
@@ -155,12 +167,13 @@ class Shop:
         return sale
 
     def _redeem(self, ask: Ask, proof: Proof, shown: l402.Credential | PaymentPayload) -> None:
+        """It needs no stall, since a payment that comes while sales are stopped must not expire unclaimed."""
         rt = self.rt
         invoice = sales.offered(rt.journal, proof.digest)
         if isinstance(shown, l402.Credential):
             invoice = l402.verify(shown, invoice, ask.question)
         else:
-            actual = lnbtc.request_hash("POST", self.stall().terms.url, ask.body)
+            actual = lnbtc.request_hash("POST", rt.settings.paid.url, ask.body)
             invoice = lnbtc.verify(shown.accepted, invoice, actual, time.time())
         gross = sats_in_usd(rt.settings.paid, invoice.sats)
         payment = Payment(proof.claim, "lightning", ask.question, proof.digest, None, invoice.sats, gross)

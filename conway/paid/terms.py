@@ -15,7 +15,6 @@ from conway.models.types import Request
 from conway.runtime import Runtime
 from conway.settings.paid import Paid
 
-PATH = "/api/ask"
 ATTEMPTS = 2  # a reply can be billed and then lost, and the buyer is owed another try
 TIMEOUT = 300  # seconds for which an offer can be paid
 NOT_INSTALLED = "[paid] is set up, but its libraries are missing: install Conway with the extra `paid`"
@@ -29,14 +28,6 @@ class Terms:
     worst_usd: float  # the most that one model call can cost
     micro_usd: int
     sats: int
-
-    @property
-    def origin(self) -> str:
-        return self.paid.public_url or f"http://127.0.0.1:{self.paid.port}"
-
-    @property
-    def url(self) -> str:
-        return self.origin + PATH
 
 
 def is_installed() -> bool:

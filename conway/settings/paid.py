@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from conway.settings.core import Folder
 from conway.settings.strict import Dollars, Duration, Strict
+from conway.settings.web import LOOPBACK, Port
 
 
 def _url(text: str) -> str:
@@ -17,11 +18,12 @@ def _url(text: str) -> str:
     return text.rstrip("/")
 
 
+PATH = "/api/ask"
 Url = Annotated[str, AfterValidator(_url)]
 
 
 class Paid(Strict):
-    port: int = Field(8402, ge=1, le=65535)
+    port: Port = 8402
     public_url: Url | None = None
     price_usd: float = Field(0.001, ge=0.000001, le=1000)
     pay_to: str | None = None
@@ -56,6 +58,14 @@ class Paid(Strict):
         if "@" in urlsplit(self.public_url or "").netloc:
             raise ValueError("public_url is shown to everyone, so it cannot hold a name or password")
         return self
+
+    @property
+    def origin(self) -> str:
+        return (self.public_url or f"http://{LOOPBACK}:{self.port}").removesuffix(PATH)
+
+    @property
+    def url(self) -> str:
+        return self.origin + PATH
 
     @property
     def selling(self) -> bool:
