@@ -1,6 +1,7 @@
 """`conway secret`."""
 
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -17,10 +18,18 @@ def set_secret(
     host: Annotated[list[str] | None, typer.Option(help="The model may send it to this host. Repeatable.")] = None,
 ) -> None:
     """Store a secret, typed at a prompt or piped in."""
+    from pydantic import ValidationError
+
+    from conway.settings.core import Secret
     from conway.settings.edit import editing, set_variable
     from conway.settings.home import Home
     from conway.settings.secrets import MIN_LENGTH
+    from conway.settings.strict import explain
 
+    try:
+        Secret(hosts=host or [])  # before the value is stored, or it would go to the hosts of the one it replaces
+    except ValidationError as error:
+        raise ConwayError(f"--host: {explain(error, Secret).partition(': ')[2]}") from None
     value = (typer.prompt(name, hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read(65537)).strip()
     if not MIN_LENGTH <= len(value) <= 65536:
         raise ConwayError(f"A secret has {MIN_LENGTH} to 65,536 characters. A shorter one could not be masked.")
@@ -30,7 +39,9 @@ def set_secret(
         import tomlkit
 
         with editing(home) as document:
-            document.setdefault("secrets", tomlkit.table(is_super_table=True))[name] = {"hosts": host}
+            declared = document.setdefault("secrets", tomlkit.table(is_super_table=True))
+            for spelling in _spellings(name, declared) or [name]:
+                declared[spelling] = {"hosts": host}
     progress(f"Stored {name} in {home.env}.")
 
 
@@ -65,5 +76,13 @@ def remove(name: str) -> None:
     set_variable(home, name, None)
     if home.toml.exists():
         with editing(home) as document:
-            document.get("secrets", {}).pop(name, None)
+            for spelling in _spellings(name, declared := document.get("secrets", {})):
+                del declared[spelling]
     progress(f"Removed {name}.")
+
+
+def _spellings(name: str, declared: Iterable[str]) -> list[str]:
+    """`my-api` and `MY_API` are one secret."""
+    from conway.settings.secrets import variable
+
+    return [other for other in declared if variable(other) == variable(name)]

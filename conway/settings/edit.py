@@ -13,10 +13,11 @@ from pydantic import ValidationError
 from tomlkit.exceptions import TOMLKitError
 
 from conway.errors import ConwayError
+from conway.settings import mistakes
 from conway.settings.home import Home, read_text, write_text
+from conway.settings.load import parse_env
 from conway.settings.schema import Settings
 from conway.settings.secrets import variable
-from conway.settings.strict import explain
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def editing(home: Home) -> Iterator[Any]:
         except TOMLKitError as error:
             raise ConwayError(f"{home.toml}: {error}") from None
         except ValidationError as error:
-            raise ConwayError(f"{home.toml}: {explain(error, Settings)}") from None
+            raise ConwayError(f"{home.toml}: {mistakes.in_values(error)}") from None
         write_text(home.toml, tomlkit.dumps(document))
 
 
@@ -53,4 +54,5 @@ def set_variable(home: Home, name: str, value: str | None) -> None:
         if value is not None:
             escaped = value.replace("\\", "\\\\").replace("'", "\\'")
             text += f"{variable(name)}='{escaped}'\n"
+        parse_env(home, text)  # or no command would start, not even the one that removes the value
         write_text(home.env, text)

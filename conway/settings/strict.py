@@ -19,15 +19,21 @@ class Strict(BaseModel):
 def seconds(value: Any) -> Any:
     """Read "90s", "15m" or "1h30m". A bare number is seconds."""
     if not isinstance(value, str) or re.fullmatch(r"\s*[\d.]+\s*", value):
-        return value
+        return _no_switch(value)
     text = value.replace(" ", "").lower()
     if not re.fullmatch(r"(\d+(\.\d+)?[smhdw])+", text):
         raise ValueError(f'{value!r} is not a duration such as "30s", "15m", "2h" or "1d"')
     return sum(float(number) * UNITS[unit] for number, unit in re.findall(r"([\d.]+)([a-z])", text))
 
 
+def _no_switch(value: Any) -> Any:
+    if isinstance(value, bool):  # `every = true` would mean every second
+        raise ValueError("give a number, not true or false")
+    return value
+
+
 Duration = Annotated[float, BeforeValidator(seconds), Field(gt=0, le=10 * 366 * 86400)]
-Dollars = Annotated[float, Field(ge=0)]
+Dollars = Annotated[float, Field(ge=0), BeforeValidator(_no_switch)]
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> str:
@@ -39,7 +45,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
         *parents, name = problem["loc"]
         nearest = difflib.get_close_matches(str(name), _keys(model, parents), n=1, cutoff=0)
         return f"unknown key '{key}'" + (f"; the nearest valid one is '{nearest[0]}'" if nearest else "")
-    message = problem["msg"].removeprefix("Value error, ")
+    message = problem["msg"].removeprefix("Value error, ").partition(" or instance of ")[0]
     return f"{key}: {message}" if key else message
 
 

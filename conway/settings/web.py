@@ -22,7 +22,8 @@ class Web(Strict):
         found = re.fullmatch(r"(https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d{1,5})?)/?", (url or "").strip().lower())
         if url and not found:
             raise ValueError("give an address such as https://mini.example.com, with no path")
-        return found[1] if found else None
+        # A browser leaves the usual port out of Host and Origin.
+        return found[1].removesuffix(":443" if found[1].startswith("https:") else ":80") if found else None
 
     @property
     def base_url(self) -> str:
