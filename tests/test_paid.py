@@ -13,10 +13,11 @@ import pytest
 from coincurve import PrivateKey
 
 from conway.cli import public
-from conway.errors import Transient
+from conway.errors import ConwayError, Transient
 from conway.journal import health, ledger, sales
 from conway.paid import l402, lnbtc
 from conway.paid.announce import announce
+from conway.paid.check import check
 from tests.harness import after, until
 from tests.standins.model import write_claude
 from tests.standins.payments import (
@@ -47,7 +48,9 @@ class Market:
         conway.env |= dict.fromkeys(NODE_VARIABLES.values(), NODE_KEY)
 
     def configure(self, usdc=True, **settings):
-        self.conway.configure(paid_section(self.port, usdc and self.facilitator, self.node, **settings))
+        self.conway.configure(
+            paid_section(settings.pop("port", self.port), usdc and self.facilitator, self.node, **settings)
+        )
 
     def open(self, **settings):
         self.configure(**settings)
@@ -361,6 +364,13 @@ def test_endless_headers_are_cut_off_and_a_long_body_is_not(market):
     with socket.create_connection(("127.0.0.1", market.port), 30) as connection:
         connection.sendall(b"POST /api/ask HTTP/1.1\r\nHost: a\r\nX: ".ljust(65_537, b"x"))
         assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_doctor_finds_a_port_that_does_not_sell_on_these_terms(market, open_runtime, serve):
+    assert "2 sats" in check(market.open().rt, True, True)
+    market.configure(port=int(serve(lambda request: Response({})).url.rpartition(":")[2]))
+    with pytest.raises(ConwayError, match="not selling on port"):
+        check(open_runtime(), True, True)
 
 
 def test_discovery(market):

@@ -9,13 +9,18 @@ from pathlib import Path
 
 import pytest
 
+from conway.channels.telegram import saved
 from conway.cluster import service
+from conway.cluster.failover import control
+from conway.errors import ConwayError
+from conway.paid.check import check
 from conway.settings.home import Home
 from conway.settings.load import read_env
 from conway.setup import connections, dialogue, doctor, findings
-from tests.harness import KEY, until
+from tests.harness import KEY, free_port, until
 from tests.standins import linear, slack, telegram
 from tests.standins.dovecot import Dovecot
+from tests.standins.payments import NODE_KEY, Facilitator, Node, paid_section
 from tests.standins.server import Response
 
 
@@ -43,7 +48,7 @@ def settings(conway):
 
 def examine(conway, open_runtime, offline=False):
     open_runtime().journal.close()
-    return by_name(doctor.examine(Home(conway.home), offline))
+    return by_name(doctor.examine(Home(conway.home), offline, check))
 
 
 def by_name(found):
@@ -169,6 +174,39 @@ def test_each_fault_is_found(conway, open_runtime, toml, name, says):
     assert says in found[name].detail
 
 
+def test_the_paid_endpoints_price_node_and_facilitator_are_tried(conway, open_runtime):
+    with Facilitator() as facilitator, Node() as node:
+
+        def sales(key=NODE_KEY, offline=False, **settings):
+            conway.env["LND_MACAROON"] = key
+            conway.configure(paid_section(free_port(), facilitator, node, **settings))
+            found = examine(conway, open_runtime, offline)["sales"]
+            return f"{found.state}: {found.detail}"
+
+        assert "fail: paid.price_usd brings in" in sales(offline=True, model="claude-opus-5-5")
+        assert "ok: " in sales(offline=True) and not node.requests and not facilitator.requests
+        assert "ok: $0.001 in USDC or 2 sats" in sales()
+        assert "fail: The Lightning node rejected LND_MACAROON" in sales("a-mistyped-macaroon")
+        assert "fail: The facilitator does not settle" in sales(network="eip155:137")
+
+
+def test_the_telethon_login_is_tried_but_not_while_the_standby_may_be_using_it(conway, open_runtime, monkeypatch):
+    def revoked(rt):
+        raise ConwayError(saved.LOG_IN)
+
+    conway.env[saved.SESSION] = "1made-up-session"
+    monkeypatch.setattr(saved, "check", revoked)
+    assert examine(conway, open_runtime)["Telethon"].fix == "conway telegram login"
+    monkeypatch.setattr(control, "status", lambda home: {"active": False, "armed": True, "summary": "It took over."})
+    assert examine(conway, open_runtime)["Telethon"].state == "off"
+
+
+def test_an_answer_takes_effect_though_the_env_file_had_the_setting(conway, open_runtime):
+    (conway.home / ".env").write_text("CONWAY_BUDGET__DAY_USD=50\n")
+    dialogue.basics(rt := open_runtime(), Scripted("UTC", "2"))
+    assert rt.settings.budget.day_usd == 2
+
+
 def test_a_broken_job_is_found(conway, open_runtime):
     (conway.home / "CRON.json").write_text('{"jobs": [{"id": "digest", "schedule": {"kind": "cron", "expr": "x"}}]}')
     found = examine(conway, open_runtime, offline=True)["jobs"]
@@ -187,7 +225,7 @@ def test_a_damaged_journal_is_found_and_left_alone(conway, open_runtime):
         file.seek((page - 1) * 4096)
         file.write(b"\xff" * 4096)
     damaged = (conway.home / "journal.db").read_bytes()
-    found = by_name(doctor.examine(Home(conway.home), False))["journal"]
+    found = by_name(doctor.examine(Home(conway.home), False, check))["journal"]
     assert found.state == "fail" and "conway restore" in found.fix
     assert (conway.home / "journal.db").read_bytes() == damaged
 
@@ -204,6 +242,7 @@ def test_a_sandbox_that_confines_nothing_is_found(conway):
 def test_the_services_path_and_keys_are_compared_with_the_shells(conway, open_runtime, monkeypatch):
     (tool := conway.work / "ship").touch(0o755)
     conway.env["PATH"] = f"{tool.parent}:{(path := conway.env['PATH'])}"
+    (conway.home / ".env").write_text("ANTHROPIC_API_KEY=sk-ant-revoked-long-ago")
     conway.configure('[commands.deploy]\nrun = "cd /srv && ship --now"')
     monkeypatch.setattr(service, "ON_MAC", True)
     monkeypatch.setattr(service, "LAUNCHD", conway.folder)

@@ -92,7 +92,7 @@ class Shop:
 
     def _set_up(self) -> Stall:
         found = terms(self.rt)
-        facilitator = usdc.Facilitator(found, self.rt.secrets.get("FACILITATOR_TOKEN")) if found.paid.pay_to else None
+        facilitator = usdc.Facilitator(self.rt, found) if found.paid.pay_to else None
         return Stall(found, Node(self.rt) if found.paid.node else None, facilitator)
 
     def _drop_old_faults(self) -> None:

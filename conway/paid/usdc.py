@@ -10,10 +10,11 @@ import urllib3
 from x402.http import FacilitatorConfig, HTTPFacilitatorClientSync
 from x402.schemas import PaymentPayload, PaymentRequirements
 
-from conway.errors import Transient
+from conway.errors import ConwayError, Transient
 from conway.paid import discovery
 from conway.paid.terms import TIMEOUT, Terms
 from conway.paid.wire import Declined, digest
+from conway.runtime import Runtime
 
 ADDRESS, NUMBER = r"0x[0-9a-fA-F]{40}", r"[0-9]{1,78}"
 FIELDS = {
@@ -58,7 +59,7 @@ def read(payment: PaymentPayload) -> Transfer:
 
 
 class Facilitator:
-    def __init__(self, terms: Terms, token: str | None) -> None:
+    def __init__(self, rt: Runtime, terms: Terms) -> None:
         from x402.mechanisms.evm.default_assets import get_default_asset  # loads web3, which Lightning can do without
 
         paid = terms.paid
@@ -69,8 +70,18 @@ class Facilitator:
             extra={"name": asset["name"], "version": asset["version"], "paymentFlow": "upfront"},
         )  # fmt: skip
         self._resource, self._extensions = discovery.resource(terms), discovery.bazaar(terms.paid.max_query_bytes)
-        http = _Http(paid.concurrency, token)
+        http = _Http(paid.concurrency, rt.secrets.get("FACILITATOR_TOKEN"))
         self._client = HTTPFacilitatorClientSync(FacilitatorConfig(url=str(paid.facilitator_url), http_client=http))
+
+    def check(self) -> None:
+        """Ask what it settles. Raises ConwayError if that is not what Conway offers, or Transient."""
+        try:
+            kinds = self._client.get_supported().kinds
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise _unusable(error) from None
+        network = self.requirements.network
+        if not any((kind.x402_version, kind.scheme, kind.network) == (2, "exact", network) for kind in kinds):
+            raise ConwayError(f"The facilitator does not settle x402 version 2 `exact` payments on {network}")
 
     def match(self, transfer: Transfer) -> None:
         ours = self.requirements
@@ -114,8 +125,7 @@ class Facilitator:
         try:
             return method(payment, payment.accepted)
         except (urllib3.exceptions.HTTPError, ValueError) as error:
-            # The package's message quotes the reply, which may quote the signature.
-            raise Transient(f"The facilitator gave no usable reply ({type(error).__name__})") from None
+            raise _unusable(error) from None
 
 
 class _Http:
@@ -126,12 +136,23 @@ class _Http:
         self._pool = urllib3.PoolManager(maxsize=connections, timeout=timeout, retries=False, ca_certs=certifi.where())
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
+    def get(self, url: str, headers: dict[str, str]) -> SimpleNamespace:
+        return self._send("GET", url, headers, None)
+
     def post(self, url: str, headers: dict[str, str], json: Any) -> SimpleNamespace:
-        response = self._pool.request("POST", url, json=json, headers=headers | self._headers)
+        return self._send("POST", url, headers, json)
+
+    def _send(self, method: str, url: str, headers: dict[str, str], json: Any) -> SimpleNamespace:
+        response = self._pool.request(method, url, json=json, headers=headers | self._headers)
         # Some facilitators refuse a payment with 400 or 402, and the package reads only a 200.
         if response.status not in (200, 400, 402):
             raise Transient(f"The facilitator answered {response.status}")
         return SimpleNamespace(status_code=200, json=response.json, headers=response.headers)
+
+
+def _unusable(error: Exception) -> Transient:
+    """The package's own message quotes the reply, which may quote a signature."""
+    return Transient(f"The facilitator gave no usable reply ({type(error).__name__})")
 
 
 def _reason(text: str | None) -> str:

@@ -1,11 +1,12 @@
 """Look at every part, in the order in which they depend on each other."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from conway.agent import nodes
 from conway.agent.text import dollars, one_line
+from conway.channels.telegram import saved
 from conway.cluster import litestream, ports, service
 from conway.cluster.failover import control, state
 from conway.cluster.status import status
@@ -22,8 +23,11 @@ from conway.setup import connections, findings
 from conway.setup.connections import Connection
 from conway.setup.findings import Finding, attempt
 
+# Handed in, as the paid endpoint is a layer beside this one. It takes `offline`, and whether Conway should be serving.
+CheckSales = Callable[[Runtime, bool, bool], str]
 
-def examine(home: Home, offline: bool) -> Iterator[Finding]:
+
+def examine(home: Home, offline: bool, check_sales: CheckSales) -> Iterator[Finding]:
     """With `offline`, no hosted service is asked."""
     try:
         config = load(home)
@@ -31,11 +35,11 @@ def examine(home: Home, offline: bool) -> Iterator[Finding]:
         yield Finding("settings", "fail", str(error), "Correct that, and run this again to check the rest.")
         yield from (findings.sandboxed(home), findings.journal(home))
         return
-    for finding in _parts(config, offline):
+    for finding in _parts(config, offline, check_sales):
         yield replace(finding, detail=one_line(config.secrets.mask(finding.detail), 1000))
 
 
-def _parts(config: Config, offline: bool) -> Iterator[Finding]:
+def _parts(config: Config, offline: bool, check_sales: CheckSales) -> Iterator[Finding]:
     home = config.home
     is_worker = bool(config.settings.worker.name) or service.lock(home.path, service.WORKER).exists()
     only_worker = is_worker and not home.journal.exists()
@@ -48,7 +52,7 @@ def _parts(config: Config, offline: bool) -> Iterator[Finding]:
         yield from (_litestream(config, offline), _standby(home))
         # A standby's journal is a copy that nothing may write to, and it gets one only when it takes over.
         if journal.state != "fail" and not _is_standby(home):
-            yield from _at_work(home, offline)
+            yield from _at_work(home, offline, check_sales)
     name = service.WORKER if only_worker else service.MAIN
     yield from findings.at_boot(config, name, findings.programs_of(config))
     yield from findings.of_a_mac()
@@ -111,7 +115,7 @@ def _standby(home: Home) -> Finding:
     return Finding("standby", "ok", found["summary"])
 
 
-def _at_work(home: Home, offline: bool) -> Iterator[Finding]:
+def _at_work(home: Home, offline: bool, check_sales: CheckSales) -> Iterator[Finding]:
     try:
         rt = Runtime(home)
     except ConwayError as error:
@@ -123,6 +127,11 @@ def _at_work(home: Home, offline: bool) -> Iterator[Finding]:
     else:
         yield Finding("models", "fail", "There is no model key, so only routines can run", "conway init")
     yield from (_connection(rt, channel, offline) for channel in connections.CHANNELS)
+    if rt.secrets.get(saved.SESSION):
+        yield _saved_messages(rt, offline)
+    if rt.settings.paid.selling:
+        look = partial(check_sales, rt, offline, status(rt)["ready"])
+        yield attempt("sales", look, f"Correct [paid] in {home.toml}, or its key; see docs/paid.md.")
     yield _owner(rt)
     yield attempt("jobs", partial(_jobs, rt), f"Correct it in {file.path(home)}.")
     yield from _cluster(rt)
@@ -144,6 +153,13 @@ def _connection(rt: Runtime, connection: Connection, untried: bool) -> Finding:
     if untried:
         return Finding(connection.name, "off", "set up, but not tried")
     return attempt(connection.name, partial(connection.check, rt), f"conway init {connection.name.lower()}")
+
+
+def _saved_messages(rt: Runtime, offline: bool) -> Finding:
+    pair = control.status(rt.home)
+    if offline or (pair and not pair["active"]):  # Telegram revokes a login that two machines use at once
+        return Finding("Telethon", "off", "set up, but not tried")
+    return attempt("Telethon", lambda: f"the Saved Messages of {saved.check(rt)}", "conway telegram login")
 
 
 def _jobs(rt: Runtime) -> str:

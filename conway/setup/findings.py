@@ -117,7 +117,7 @@ def redis(config: Config) -> Finding:
 
 
 def only_in_shell(config: Config) -> list[str]:
-    """Conway's own variables that this process has and a service would lack."""
+    """Conway's own variables that this process has, and that a service would lack or see with another value."""
     from conway.models.call import PROVIDERS
     from conway.settings.load import read_env
     from conway.settings.schema import Settings
@@ -131,7 +131,7 @@ def only_in_shell(config: Config) -> list[str]:
     return sorted(
         name
         for name, value in os.environ.items()
-        if value and name not in stored and (name in names or name.partition("__")[0] in sections)
+        if value.strip() not in ("", stored.get(name)) and (name in names or name.partition("__")[0] in sections)
     )
 
 
@@ -153,7 +153,7 @@ def at_boot(config: Config, name: str, programs: list[str]) -> Iterator[Finding]
         yield Finding("PATH", "ok", "the service finds the programs that Conway and your named commands start with")
     if names := only_in_shell(config):
         fix = f"conway secret set {names[0]}"
-        yield Finding("variables", "warn", f"This shell has {', '.join(names)}, and .env does not", fix)
+        yield Finding("variables", "warn", f".env lacks this shell's value of {', '.join(names)}", fix)
 
 
 def _on(variables: dict[str, str], program: str) -> bool:

@@ -51,6 +51,8 @@ def store(rt: Runtime, changes: Changes) -> None:
                 section, _, key = name.rpartition(".")
                 table = document.setdefault(section, tomlkit.table()) if section else document
                 table[key] = (values[section] if section else values)[key]
+        for name in {f"CONWAY_{name.upper().replace('.', '__')}" for name in changes} & read_env(rt.home).keys():
+            set_variable(rt.home, name, None)  # it would win over what was just stored
     rt.config = load(rt.home)
 
 

@@ -32,7 +32,7 @@ def test_the_node_issues_an_invoice_on_the_terms_asked_for(rt):
 def test_the_facilitator_reads_a_payment_and_finds_the_wallet_empty(rt):
     if not rt.settings.paid.pay_to:
         pytest.skip("paid.pay_to is not set")
-    facilitator = usdc.Facilitator(terms(rt), rt.secrets.get("FACILITATOR_TOKEN"))
+    facilitator = usdc.Facilitator(rt, terms(rt))
     payment = sign_transfer(PrivateKey(), facilitator.requirements.model_dump(by_alias=True))
     with pytest.raises(Declined, match=r"insufficient|simulation"):
         facilitator.verify(usdc.read(PaymentPayload.model_validate(payment)))

@@ -77,6 +77,8 @@ class Facilitator(Server):
         self.on_settle = lambda: None  # may return a Response, and then nothing moves
 
     def handle(self, request):
+        if request.path == "/supported":
+            return Response({"kinds": [{"x402Version": 2, "scheme": "exact", "network": "eip155:8453"}]})
         body = request.json
         offer, payload = body["paymentRequirements"], body["paymentPayload"]["payload"]
         authorization = payload["authorization"]
