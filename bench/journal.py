@@ -1,132 +1,288 @@
-"""Each page and reading command over a journal of 1,000,000 steps: `python -m bench.journal [STEPS]`.
+"""Each command, page and channel on an empty journal and on one of 1,000,000 steps: `python -m bench.journal [STEPS]`.
 
-Times are milliseconds of query and rendering, inside one process, so they leave out Python's start-up.
-`first` is the first call, which also compiles templates and imports; `median` is of the calls after it.
-`cpu` is the mean processor time of them all, which a busy machine distorts less.
+Each result is the median milliseconds on the empty journal, the same on the large one, and their ratio. The empty one
+has only the few tasks that the flows themselves make, so its lists are shorter too. Flows whose names start with
+`conway` are whole processes; the rest run inside this one, and so leave out Python's start-up. Search is by words:
+`bench.memory` times meaning. Commands that set Conway up read no history, and `bench.failover` times the standby's.
 """
 
 import json
 import os
-import random
-import sqlite3
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import closing
+from collections import defaultdict
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from unittest.mock import patch
 
 from starlette.testclient import TestClient
 from typer.testing import CliRunner
 
+from bench.aged import fill
+from conway.agent.spec import Spec
+from conway.agent.types import Next
+from conway.channels.gmail import source as mail
+from conway.channels.linear import poll as tickets
+from conway.channels.telegram import listen
 from conway.cli import app
-from conway.runtime import Runtime
-from conway.schedule import book
+from conway.journal import outbox, steps, tasks
+from conway.journal.tasks import Origin
+from conway.memory import recall, upkeep
+from conway.runtime import Runtime, steer
+from conway.tasks import heartbeat, ingest, jobs, queue, recovery
+from conway.tasks.deliver import deliver
 from conway.web import logins
 from conway.web.app import build
+from tests.harness import Conway, until
+from tests.past import ended, ran
+from tests.scheduled import one_stage, work
+from tests.standins.dovecot import Account, Dovecot, letter
+from tests.standins.linear import Linear
+from tests.standins.model import Model, bash, plan
+from tests.standins.slack import Slack
+from tests.standins.telegram import Telegram
 
-RUNS = 7
-DAYS = 730
-JOBS = 20
-LONG = 1000  # steps in task 1, the most that a routine may have
-VERBS = ["Deploy", "Check", "Summarise", "Renew", "Prune", "Export", "Back up", "Review"]
-OUTPUT = "".join(f"line {n}: all is well here\n" for n in range(12))
-
-
-def fill(rt, total):
-    """Tasks of five steps, evenly over two years. They end by an update, so that the journal's triggers run."""
-    count, now, rng = (total - LONG) // 5 + 1, time.time(), random.Random(1)
-    for n in range(JOBS):
-        schedule, payload = {"kind": "cron", "expr": f"{n} 8 * * *"}, {"kind": "agent_turn", "message": "Look"}
-        book.add(rt, {"id": f"job-{n}", "schedule": schedule, "payload": payload})
-
-    def task(n):
-        job, at = f"job-{n % JOBS}" if n % 3 else None, now - DAYS * 86400 * (1 - n / count)
-        goal = f"{rng.choice(VERBS)} the service host{rng.randrange(5000)} and report ticket {n}"
-        return n, goal, "job" if job else rng.choice(["linear", "terminal", "telegram"]), job, at
-
-    with closing(sqlite3.connect(rt.home.journal)) as db, db:
-        db.execute("PRAGMA cache_size = -200000")
-        db.executemany(
-            "INSERT INTO tasks (id, root_id, goal, source, job, created_at, updated_at, spec, workdir, lane, cost_usd) "
-            "VALUES (?1, ?1, ?2, ?3, ?4, ?5, ?5, '{}', '/work', 0, 0.01)",
-            map(task, range(1, count + 1)),
-        )
-        db.executemany(
-            "INSERT INTO steps (task_id, n, output, state, tool, args, thought, ok, score, reason, evidence, "
-            "evidence_found, created_at, updated_at) VALUES (?, ?, ?, 'done', 'bash', '{\"command\": \"./look\"}', "
-            "'Look first.', 1, 0.9, 'It worked.', 'line 7: all is well', 1, 0, 1)",
-            (
-                (task_id, n + 1, OUTPUT * (100 if task_id == 1 else 1))
-                for task_id in range(1, count + 1)
-                for n in range(LONG if task_id == 1 else 5)
-            ),
-        )
-        db.executescript(f"""
-            UPDATE tasks SET state = 'review', needs = 'review', result = 'Look at it.' WHERE id > {count - 25};
-            UPDATE tasks SET state = 'failed', result = 'It broke.' WHERE state = 'queued' AND id % 97 = 0;
-            UPDATE tasks SET state = 'done', proof = 'checks', result = 'It is done.' WHERE state = 'queued';
-            INSERT INTO checks (task_id, author, spec, before, passed, seconds)
-                SELECT id, 'owner', '{{"run": "true"}}', 0, 1, 0.1 FROM tasks;
-            INSERT INTO job_runs (job, slot, outcome, task_id)
-                SELECT job, created_at, state, id FROM tasks WHERE job NOT NULL;
-            INSERT INTO marks SELECT id, updated_at, proof, id % 7 > 0 FROM tasks WHERE proof NOT NULL AND id % 20 = 0;
-            INSERT INTO spending SELECT date(created_at, 'unixepoch'), 'owner', coalesce(job, ''), 'a-model',
-                10 * count(*), total(cost_usd) FROM tasks GROUP BY 1, 3;
-            DELETE FROM memory_queue;
-        """)
-    return count
+ROUNDS = 5
+PROCESS_ROUNDS = 3
+GOAL = "Deploy the service host42 and report the ticket"
+SETTINGS = """
+channel = "telegram"
+budget.day_usd = 1000
+heartbeat = {every = "1s", active_hours = "00:00-24:00"}
+"""
 
 
-def timed(work):
-    times, began = [], time.process_time()
-    for _ in range(RUNS + 1):
-        started = time.perf_counter()
-        work()
-        times.append((time.perf_counter() - started) * 1000)
-    cpu = (time.process_time() - began) * 1000 / len(times)
-    return {"first": round(times[0], 1), "median": round(statistics.median(times[1:]), 1), "cpu": round(cpu, 1)}
+@dataclass
+class Site:
+    """A home with every channel set up. A group of flows yields each name and act, having prepared for it."""
+
+    conway: Conway
+    rt: Runtime
+    browser: TestClient
+    model: Model
+    linear: Linear
+    telegram: Telegram
+    slack: Slack
+    account: Account
+
+    def task(self, to, **step):
+        journal = self.rt.journal
+        task = tasks.create(journal, GOAL, Spec(), Origin(), deliverable="change")
+        steps.add(journal, task.id, tool="bash", args={"command": "true"}, **{"state": "failed"} | step)
+        tasks.move(journal, task, to)
+        return task.id
+
+    def done(self):
+        return ended(self.rt, GOAL, *[ran("./look", "all is well")] * 5)
+
+    def tidy(self):
+        """So that no flow is left another's work."""
+        for task in tasks.recent(self.rt.journal, 100, "queued"):
+            steer.cancel(self.rt, task.id)
+        self.rt.journal.run("UPDATE outbox SET closed_at = 0 WHERE closed_at IS NULL")
+        upkeep.keep_words(self.rt, 100)
 
 
-def get(client, page):
-    assert client.get(page).status_code == 200, page
+@contextmanager
+def site(dovecot, size, **options):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        servers = model, linear, telegram, slack = [stack.enter_context(s()) for s in (Model, Linear, Telegram, Slack)]
+        conway, account = stack.enter_context(closing(Conway(folder, model))), dovecot.account()
+        conway.env |= linear.env | telegram.env | slack.env | account.env
+        conway.configure(SETTINGS)
+        telegram.burst = slack.burst = 1000
+        model.each_task(plan("test -f made"), bash("touch made"), "It is made.")
+        with patch.dict(os.environ, conway.env, clear=True):
+            rt = Runtime()
+        stack.callback(rt.journal.close)
+        fill(rt, size, **options)
+        browser = stack.enter_context(TestClient(build(rt), "http://127.0.0.1"))
+        browser.get(f"/login?ticket={logins.issue(rt.home, 'ticket')}", follow_redirects=False)
+        yield Site(conway, rt, browser, *servers, account)
 
 
-def command(line):
-    result = CliRunner().invoke(app, line.split())
-    assert result.exit_code == 0 and result.stdout, line
+def commands(site):
+    def command(line, task_id=None):
+        def act():
+            result = CliRunner().invoke(app, line.replace("ID", str(task_id)).split(), catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+
+        return line, act
+
+    for line in ("show ID", "pin ID", "mark ID right"):
+        yield command(line, site.done())
+    for line in (
+        "tasks", "tasks --json", "tasks --source linear --state cancelled", "tasks --job job-3", "tasks service",
+        "search host42", "search check the service", "cost", "earnings", "status", "pause", "resume", "add Look",
+        "cron list", "cron add new Look --every 1w", "cron next job-3", "cron disable job-3", "cron enable job-3",
+        "cron remove new",
+    ):  # fmt: skip
+        yield command(line)
+    asking = Next("waiting", "May I?", "approval")
+    for line in ("approve ID", "deny ID", "cancel ID"):
+        yield command(line, site.task(asking, state="held"))
+    yield command("reply ID Blue", site.task(Next("waiting", "Which?", "answer")))
+    yield command("resolve ID --happened", site.task(Next("waiting", "Did it?", "resolve"), state="unknown"))
+    yield command("retry ID", site.task(Next("failed", "It broke")))
 
 
-def main(total):
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["CONWAY_HOME"] = home
-        rt = Runtime()
-        count = fill(rt, total)
-        pages = [
-            "/", "/tasks", "/tasks?state=failed", "/tasks?source=linear&state=cancelled", "/tasks?job=job-3",
-            "/tasks?before=100", "/tasks?q=service", "/tasks?q=host42", "/tasks?q=the+serv&state=cancelled",
-            f"/tasks/{count // 2}", "/tasks/1", "/tasks/1/steps/1", "/jobs", "/trends", "/health", "/metrics",
-        ]  # fmt: skip
-        lines = [
-            "tasks",
-            "tasks --json",
-            "tasks service --state failed",
-            f"show {count // 2}",
-            "show 1",
-            "cost",
-            "status",
-        ]
-        with TestClient(build(rt), "http://127.0.0.1") as client:
-            client.get(f"/login?ticket={logins.issue(rt.home, 'ticket')}", follow_redirects=False)
-            found = {page: timed(partial(get, client, page)) for page in pages}
-        found |= {f"conway {line}": timed(partial(command, line)) for line in lines}
-        size = {"steps": rt.journal.value("SELECT count(*) FROM steps"), "tasks": count}
-        slowest = max(times["median"] for times in found.values())
-        print(
-            json.dumps(
-                size | {"megabytes": rt.home.journal.stat().st_size // 10**6, "slowest_ms": slowest, "ms": found}
-            )
-        )
+def pages(site):
+    def get(page):
+        assert site.browser.get(page).status_code == (503 if page == "/healthz" else 200), page  # no cluster is up
+
+    task_id = site.done()
+    for page in (
+        "/", "/tasks", "/tasks?state=failed", "/tasks?source=linear&state=cancelled", "/tasks?job=job-3",
+        "/tasks?before=100", "/tasks?q=host42", "/tasks?q=the+serv&state=cancelled", "/tasks/ID", "/tasks/ID/steps/1",
+        "/search?q=host42", "/search?q=check+the+service", "/jobs", "/trends", "/health", "/healthz", "/metrics",
+    ):  # fmt: skip
+        yield page, partial(get, page.replace("ID", str(task_id)))
+
+
+def channels(site):
+    rt, telegram = site.rt, site.telegram
+
+    def newest():
+        return tasks.recent(rt.journal, 1)[0]
+
+    def hear():
+        listen.poll(rt)
+        deliver(rt, "telegram")
+
+    def idle_sweep():
+        tickets._cursors.pop(rt, None)
+        tickets.poll(rt)
+
+    yield "linear: sweep", idle_sweep
+    issue = site.linear.add()
+    yield "linear: poll with a ticket", partial(tickets.poll, rt)
+    tasks.move(rt.journal, newest(), Next("done", "Said", proof="judge"))
+    yield "linear: report", partial(deliver, rt, "linear")
+    assert issue["state"]["name"] == "Done"
+    yield "linear: poll with a comment", partial(tickets.poll, rt)
+
+    site.account.put(letter("Look at this"))
+    yield "mail: poll with a mail", partial(mail.poll, rt)
+    assert newest().source == "gmail"
+
+    request = telegram.write(GOAL)
+    yield "telegram: a task", hear
+    tasks.move(rt.journal, task := newest(), Next("waiting", "May I?", "approval"))
+    yield "telegram: a report", partial(deliver, rt, "telegram")
+    telegram.press(telegram.sent[-1], "Deny")
+    yield "telegram: a button", hear
+    telegram.write("Try again", reply_to=request)
+    yield "telegram: a reply", hear
+    for text in ("/status", "/tasks", "/show ID", "/cancel ID", "/pause", "/resume", "/help"):
+        telegram.write(text.replace("ID", str(task.id)))
+        sent = len(telegram.sent)
+        yield f"telegram: {text}", hear
+        assert len(telegram.sent) > sent
+    assert newest().state == "cancelled"
+
+    outbox.post(rt.journal, text := f"Task {task.id} is over", channel="slack")
+    yield "slack: a notice", partial(deliver, rt, "slack")
+    assert site.slack.texts()[-1] == text
+
+
+def the_loop(site):
+    """The real stages, without the broker between them."""
+    rt = site.rt
+
+    def tick(now=None):
+        recovery.sweep(rt)
+        queue.admit(rt)
+        queue.ready(rt)
+        outbox.due_channels(rt.journal)
+        ingest.due(rt)
+        jobs.tick(rt, now)
+
+    def run(act):
+        act()
+        work(rt)
+        assert tasks.recent(rt.journal, 1)[0].state == "done"
+
+    yield "an idle tick", tick
+    routine = Spec(steps=["true", {"tool": "notify", "args": {"message": "Done", "dedupe_key": "once"}}])
+    yield "a routine", partial(run, partial(tasks.create, rt.journal, "Nothing", routine, Origin()))
+    site.done()
+    upkeep.keep_words(rt, 100)
+    tasks.create(rt.journal, GOAL, Spec(), Origin())
+    yield "a model's first step, with recall", partial(one_stage, rt)
+    assert recall.HEADING in site.model.turns[-1].text
+    yield "the rest of that task", partial(run, lambda: None)
+    (rt.home.work / "jobs/job-3/made").unlink(missing_ok=True)
+    rt.journal.run("UPDATE jobs SET next_at = ? WHERE id = 'job-3'", time.time())
+    yield "a job's run", partial(run, tick)
+    yield "indexing those", partial(upkeep.keep_words, rt, 100)
+    (beat := rt.home.path / "HEARTBEAT.md").write_text("Look at the disk")
+    actor = site.model.actor
+    site.model.script("HEARTBEAT_OK")
+    yield "a heartbeat", partial(run, partial(heartbeat.beat, rt, time.time() + 10 * len(site.model.turns)))
+    site.model.actor = actor
+    beat.unlink()
+
+
+def processes(site):
+    conway, model = site.conway, site.model
+
+    def first_request():
+        asked = len(model.turns)
+        conway.spawn("add", GOAL)
+        until(lambda: len(model.turns) > asked)
+
+    def command(line, task_id=None, code=0):
+        return f"conway {line}", partial(conway, *line.replace("ID", str(task_id)).split(), code=code)
+
+    yield command("run --step true")
+    yield command("wait ID", site.done())
+    (site.rt.home.work / "jobs/job-3/made").unlink(missing_ok=True)
+    yield command("cron run job-3")
+    yield "conway up, to its first tick", conway.up
+    yield "conway add, to its first request with recall", first_request
+    conway.wait(tasks.recent(site.rt.journal, 1)[0].id)
+    yield command("down")
+
+
+def whole_file(site):
+    """These two read all of the journal by design: one checks it, and the other writes it anew."""
+    yield "conway doctor --offline", partial(site.conway, "doctor", "--offline", code=None)
+    yield "conway forget ID", partial(site.conway, "forget", site.done())
+
+
+IN_PROCESS = (commands, pages, channels, the_loop)
+
+
+def measure(site, group, meter):
+    """How far each of a group's flows moves a meter, such as a clock."""
+    moved = {}
+    with patch.dict(os.environ, site.conway.env, clear=True):
+        for name, act in group(site):
+            before = meter()
+            act()
+            moved[name] = meter() - before
+        site.tidy()
+    return moved
+
+
+def main(size):
+    """The two journals take turns, so that a change in the machine's load falls on both."""
+    with Dovecot() as dovecot, site(dovecot, 0) as empty, site(dovecot, size) as large:
+        times = defaultdict(lambda: ([], []))
+        for group in [*IN_PROCESS * ROUNDS, *[processes] * PROCESS_ROUNDS, whole_file]:
+            for column, place in enumerate((empty, large)):
+                for name, seconds in measure(place, group, time.perf_counter).items():
+                    times[name][column].append(seconds * 1000)
+        megabytes = large.rt.home.journal.stat().st_size // 10**6
+    medians = {name: map(statistics.median, columns) for name, columns in times.items()}
+    found = {name: [round(was, 1), round(now, 1), round(now / was, 1)] for name, (was, now) in medians.items()}
+    figures = {"steps": size, "megabytes": megabytes, "empty_ms, large_ms, ratio": found}
+    print(json.dumps(figures).replace("], ", "],\n "))
 
 
 if __name__ == "__main__":

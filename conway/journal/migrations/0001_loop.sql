@@ -110,7 +110,7 @@ CREATE TABLE workdirs (
 CREATE TABLE calls (
     id                 INTEGER PRIMARY KEY,
     task_id            INTEGER REFERENCES tasks,
-    step_id            INTEGER REFERENCES steps,
+    step_id            INTEGER,                -- no foreign key, which would scan this table for each deleted step
     purpose            TEXT NOT NULL,          -- choose, judge, ask, …
     model              TEXT NOT NULL,
     day                TEXT NOT NULL,          -- in the owner's time zone
