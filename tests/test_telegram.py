@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from conway.agent.spec import Spec
-from conway.agent.types import Next
+from conway.agent.types import ENDED, Next
 from conway.channels import chat
 from conway.channels.telegram import bot, commands, listen
 from conway.errors import ConwayError, Transient
@@ -208,6 +208,29 @@ def test_each_button_answers_its_task_once(conway, rt, telegram, to, step, label
     assert label != "Always" or 'run = "make deploy"' in (conway.home / "conway.toml").read_text()
 
 
+@pytest.mark.parametrize("origin", [tasks.Origin(), tasks.Origin(channel="telegram", address=str(OWNER))])
+@pytest.mark.parametrize(
+    ("to", "step", "act"),
+    [
+        (Next("waiting", "May I?", "approval"), HELD, "Deny"),
+        (Next("waiting", "May I?", "approval"), {"state": "done"}, "Deny"),
+        (Next("waiting", "More?", "budget"), {"state": "new"}, "Cancel"),
+        (Next("waiting", "More?", "budget"), {"state": "new"}, "/cancel 1"),
+        (Next("review", "Is it?", "review"), {"state": "done"}, "Accept"),
+    ],
+)
+def test_ending_a_task_from_the_chat_gets_one_message(rt, telegram, origin, to, step, act):
+    task = tasks.create(rt.journal, "A routine", Spec(steps=["make deploy"]), origin)
+    steps.add(rt.journal, task.id, **step)
+    tasks.move(rt.journal, task, to)
+    for channel in ("owner", "telegram"):
+        deliver(rt, channel)
+    telegram.write(act) if act.startswith("/") else telegram.press(telegram.sent[0], act)
+    hear(rt, telegram)
+    deliver(rt, "owner")
+    assert tasks.get(rt.journal, 1).state in ENDED and len(telegram.sent) == 2
+
+
 def test_nothing_but_the_current_button_approves(rt, telegram):
     old = ask(rt, telegram, Next("waiting", "ls", "approval"))
     outbox.report(rt.journal, tasks.get(rt.journal, 1), "waiting")  # it will be stale by the time it is sent
@@ -255,7 +278,7 @@ def test_commands_are_answered_while_paused(rt, telegram):
     assert all(part in say("/Status@conway_bot") for part in ("paused", "1 queued", "to slack: Cannot reach Slack"))
     assert say("/tasks") == "1 queued: Water the plants"
     assert "Which task?" in say("/cancel") and "no task 7" in say("/cancel 7") and "no command /nope" in say("/nope")
-    assert "Task 1 is cancelled" in say("/cancel 1") and "needs a standby" in say("/promote")
+    assert "Task 1 cancelled" in say("/cancel 1") and "needs a standby" in say("/promote")
     assert say("/resume") == "Resumed." and len(goals(rt)) == 1
     rt.node_held = lambda: "The lease has run out"
     assert commands.run(rt, "status", "", OWNER, None).text.startswith("The lease has run out")

@@ -66,6 +66,14 @@ def report(journal: Journal, task: Task, kind: str) -> None:
         post(journal, text, kind=kind, task_id=task.id)
 
 
+def newest(journal: Journal) -> int:
+    return int(journal.value("SELECT max(id) FROM outbox") or 0)
+
+
+def after(journal: Journal, message_id: int) -> list[Message]:
+    return journal.all(Message, "SELECT * FROM outbox WHERE id > ?", message_id)
+
+
 def due_channels(journal: Journal) -> list[str]:
     return [row[0] for row in journal.rows(f"SELECT DISTINCT channel FROM ({_HEADS})", time.time())]
 

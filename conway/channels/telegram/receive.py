@@ -38,7 +38,10 @@ def receive(rt: Runtime, heard: Heard) -> None:
     try:
         act = _prepare(rt, heard, keys[0])
         with rt.journal.write(durable=True):
+            newest = outbox.newest(rt.journal)
             answer = act()
+            if not rt.node_held() and send.will_hear(rt, heard.chat_id, outbox.after(rt.journal, newest)):
+                answer = Answer()  # the task has ended, and its report says so
             inbox.mark(rt, SOURCE, *keys)
     except Transient:
         raise

@@ -10,7 +10,7 @@ from conway.channels.shapes import Channel
 from conway.channels.telegram import bot
 from conway.errors import ConwayError, Refused, Transient
 from conway.journal import steps
-from conway.journal.outbox import Message
+from conway.journal.outbox import OWNER, Message
 from conway.runtime import Runtime
 
 Buttons = dict[str, str]  # label: callback data
@@ -52,6 +52,16 @@ def send(rt: Runtime, message: Message) -> None:
             link(rt, chat_id, sent, task, from_owner=False)
 
     chat.send_parts(rt, message, f"telegram {chat_id}", split(text), post)
+
+
+def will_hear(rt: Runtime, chat_id: int, messages: list[Message]) -> bool:
+    """Whether any of these messages will be sent to this chat."""
+    channels = ["telegram", *[OWNER] * (rt.settings.channel in (None, "telegram"))]
+    return any(
+        (message.address or str(rt.settings.telegram.owners[0])) == str(chat_id)
+        for message in messages
+        if message.channel in channels and not chat.is_chatter(message, chat.subject(rt, message))
+    )
 
 
 def split(text: str) -> list[str]:
