@@ -133,6 +133,18 @@ def test_text_written_before_any_data_was_read_is_pinned_but_an_answer_is_not(rt
     assert spec.steps[1].args["body"] == '{"on": true, "n": 5}' and spec.then == [pin.ANSWER]
 
 
+def test_what_conway_put_into_the_story_is_no_step_to_repeat(rt):
+    seen, proven = (used(tool, {}, "order 8812", author="conway") for tool in ("when", "checks"))
+    task_id = ended(rt, "Sync", seen, ran("sync"), proven, used("follow_up", {}, "Ship it"), ran("ship 8812"))
+    made = pinned(rt, task_id)
+    assert (made.steps, made.then) == ([{"run": "sync", "sandbox": True}], ["Run ship, afresh from this run's data"])
+
+
+@pytest.mark.parametrize("command", ["echo ALL IS DONE> report", "echo all is well 2>errors >report"])
+def test_a_step_that_is_left_to_the_model_names_the_file_that_it_wrote(rt, command):
+    assert pinned(rt, ended(rt, COUNT, ran("ls", DATA), ran(command))).then[0].startswith("Write report,")
+
+
 def test_a_value_from_a_jobs_note_is_not_pinned(rt):
     task_id = ended(rt, "Fetch new orders", ran("fetch --since 8812"), used("note", {"value": "9000"}), job="orders")
     assert pinned(rt, task_id).steps == []

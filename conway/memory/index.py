@@ -14,7 +14,12 @@ MAX_WORDS = 10_000  # distinct ones in a task
 OUTPUT = 4000  # characters of an output that is not a page
 TRIMMED = " by memory.keep_output"
 READERS = ("http", "ask_model")
-TALK = ("plan", "page", "message", "invalid", "recall", "ask_owner", "reply", "follow_up", "subtask")  # no work
+TALK = ("plan", "page", "message", "invalid", "recall", "ask_owner", "reply", "follow_up")
+
+
+def is_work(step: Step) -> bool:
+    """Not talk, nor what Conway itself put into the story, such as a sub-task's result or the output of `when`."""
+    return step.tool not in (None, *TALK) and step.author != "conway"
 
 
 def is_behind(journal: Journal) -> bool:
@@ -24,7 +29,11 @@ def is_behind(journal: Journal) -> bool:
 def catch_up(journal: Journal, limit: int, pause: float = 0) -> None:
     """Each task is a short transaction with a pause after it, so that steps get their turn at the journal."""
     for (task_id,) in journal.rows("SELECT task_id FROM memory_queue ORDER BY task_id LIMIT ?", limit):
-        add(journal, tasks.get(journal, task_id))
+        add(journal, task := tasks.get(journal, task_id))
+        if task.job and task.state == "done":
+            from conway.memory import pin
+
+            pin.suggest(journal, task)
         time.sleep(pause)
 
 
@@ -66,10 +75,6 @@ def add(journal: Journal, task: Task) -> None:
         journal.run("REPLACE INTO memories VALUES (?, ?, ?, ?, 0)", *values)
         if task.state in ENDED:
             journal.run("DELETE FROM memory_notes WHERE task_id = ?", task.id)
-        if task.job and task.state == "done":
-            from conway.memory import pin
-
-            pin.suggest(journal, task)
 
 
 def remove(journal: Journal, task_id: int) -> None:

@@ -63,7 +63,7 @@ def distil(task: Task, story: Sequence[Step], checks: Sequence[Check], own_workd
     lost = any(step.tool == "note" or index.TRIMMED in step.output for step in story)
     seen = " ".join(map(prompts.action, story)) if lost else ""
     for step in story:
-        if step.ok and step.tool and step.tool not in index.TALK:
+        if step.ok and index.is_work(step):
             _take(made, step, _unfit(step, given, seen, own_workdir) if step.author == "model" else None)
         if step.tool not in ("plan", "message", "invalid", "follow_up") and not step.args.get("save_to"):
             seen += "\n" + (step.output.partition("\n")[2] if step.tool == "http" else step.output)

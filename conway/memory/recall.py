@@ -108,7 +108,7 @@ def account(task: Task, story: Sequence[Step], day: str, room: int, passage: str
     No model saw a routine's output, which may come from anywhere on the host, so none is shown it now.
     """
     seen = task.routine_at is None
-    acts = [step for step in story if step.tool and step.tool not in index.TALK]
+    acts = [step for step in story if index.is_work(step)]
     worked = [one_line(prompts.action(step), room // 4) for step in acts if step.ok]
     broke = [
         one_line(prompts.action(step), room // 6) + (f" → {one_line(prompts.result(step), room // 6)}" if seen else "")

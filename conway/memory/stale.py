@@ -20,7 +20,7 @@ SENTENCE = re.compile(r"""(?:^|["'])\W*((?:[^\W_]+[,.:!]? ){2,}[^\W_]+)""")
 SQL = re.compile(r"(?:select|delete from|create|update \w+ set|insert into|from \w+ import)\b", re.I)
 # A number that is an option's, a file descriptor or an index is part of the command, and no datum.
 SYNTAX = re.compile(r"\d?[<>]&\d|\b[12]>|\$\d|\[-?\d\]|(?<!\S)-[a-zA-Z]? ?\+?\d\b(?!\.)|\bNR ?[<>=!]+ ?\d\b")
-TARGET = re.compile(r"(?<![\dPROSE_ARGUMENTS])>>?[ \t]*([\w./-]+)(?=[ \t]*(?:$|[;&|<]))", re.M)
+TARGET = re.compile(r"(?<![\d>])>>?[ \t]*([\w./-]+)(?=[ \t]*(?:$|[;&|<]))", re.M)
 PROSE_ARGUMENTS = ("message", "body", "value", "text", "subject")
 PRINTERS = ("echo", "printf")
 REMOVERS = ("rm", "mv", "kill")
