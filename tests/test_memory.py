@@ -198,7 +198,6 @@ def test_forget_reaches_what_a_job_and_its_messages_kept(rt, conway):
     task_id = ended(rt, goal, used("note", {"value": "xqznote"}), result=said, state="failed", job="watch")
     journal.insert("job_runs", job="watch", slot=1, outcome="failed", detail=said, task_id=task_id)
     journal.insert("job_memory", job="watch", note="xqznote", alerts=["Another", said])
-    journal.run("INSERT INTO dedupe_keys VALUES ('xqzkey', ?)", steps.last(journal, task_id).id)
     outbox.post(journal, "Job watch is disabled. The last: ALERT: xqz is down\nNext: put it right")
     outbox.post(journal, f"Your tasks:\n1 failed: {goal[:40]}…", channel="telegram")
     outbox.close(journal, outbox.due(journal, "telegram")[0])

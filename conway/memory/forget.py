@@ -20,12 +20,14 @@ OWED = "memory:owed"  # the places that may still hold forgotten content
 ERASE = (
     f"UPDATE tasks SET goal = '{FORGOTTEN}', spec = '{{}}', plan = '[]', result = NULL, reason = NULL, "
     "routine_at = NULL WHERE id = ?",
-    "UPDATE calls SET step_id = NULL, error = NULL WHERE task_id = ?",
+    "UPDATE calls SET error = NULL WHERE task_id = ?",
     f"UPDATE outbox SET text = '{FORGOTTEN}', error = iif(error IS NULL, NULL, '{FORGOTTEN}'), "
     "progress = iif(closed_at IS NULL, progress, '{}') WHERE task_id = ?",
     "UPDATE job_runs SET detail = '' WHERE job = (SELECT job FROM tasks WHERE id = ?1) AND task_id = ?1",
     "UPDATE job_memory SET note = '' WHERE note IN (SELECT args ->> 'value' FROM steps WHERE task_id = ?)",
-    "DELETE FROM dedupe_keys WHERE step_id IN (SELECT id FROM steps WHERE task_id = ?)",
+    # The keys of what was delivered stay, or the job would send it again.
+    "DELETE FROM dedupe_keys WHERE step_id IN "
+    "(SELECT id FROM steps WHERE task_id = ? AND tool = 'notify' AND receipt IS NOT 'acknowledged')",
     f"UPDATE steps SET output = '{FORGOTTEN}', evidence = NULL, reason = NULL "
     "WHERE id IN (SELECT step_id FROM memory_copies WHERE source_id = ?)",
     "DELETE FROM memory_notes WHERE task_id IN (SELECT task_id FROM memory_copies WHERE source_id = ? AND NOT step_id)",

@@ -1,12 +1,14 @@
 """The `notify` tool. It sends at once, so that the service's own answer is the step's receipt."""
 
+import hashlib
 import time
 import uuid
+from dataclasses import dataclass
 
 from pydantic import Field
 
 from conway.agent.quiet import SENTINEL, gist, is_silence
-from conway.agent.types import Lane, Outcome, Step
+from conway.agent.types import Lane, Outcome
 from conway.channels import chat, slack
 from conway.channels.shapes import Channel
 from conway.channels.telegram import bot
@@ -23,6 +25,12 @@ class Args(Strict):
     message: str = Field(max_length=40_000, pattern=r"\S")
     channel: str | None = Field(None, max_length=100)
     dedupe_key: str | None = Field(None, max_length=500)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    who: str
+    receipt: str | None
 
 
 def assess(call: Call, args: Args) -> Intent:
@@ -93,23 +101,25 @@ def _key(call: Call, args: Args, channel: Channel, address: str | None) -> str |
     scope = f"job {call.task.job}" if call.task.job else f"task {call.task.root_id}"
     key = args.dedupe_key
     if not key and call.task.lane == Lane.HEARTBEAT:  # or the same alert would go out at every beat
-        key = f"{call.rt.today()} {uuid.uuid5(uuid.NAMESPACE_OID, gist(args.message))}"
-    return f"{scope}\n{_place(channel, address)}\n{key}" if key else None
+        key = f"{call.rt.today()} {gist(args.message)}"
+    return hashlib.sha256(repr((scope, _place(channel, address), key)).encode()).hexdigest() if key else None
 
 
-def _earlier(call: Call, key: str | None) -> Step | None:
+def _earlier(call: Call, key: str | None) -> Earlier | None:
     """The step that has used this key, unless it is known to have sent nothing."""
     return call.rt.journal.one(
-        Step,
-        "SELECT steps.* FROM dedupe_keys JOIN steps ON steps.id = step_id WHERE key = ? AND step_id != ? "
-        "AND (receipt IN ('acknowledged', 'unknown') OR state = 'executing' OR (state = 'chosen' AND EXISTS "
-        "(SELECT 1 FROM tasks WHERE tasks.id = task_id AND tasks.state = 'running')))",
+        Earlier,
+        "SELECT coalesce('step ' || n || ' of task ' || task_id, 'a task that is forgotten') AS who, "
+        "iif(n IS NULL, 'acknowledged', receipt) AS receipt "
+        "FROM dedupe_keys LEFT JOIN steps ON steps.id = step_id WHERE key = ? AND step_id != ? "
+        "AND (n IS NULL OR receipt IN ('acknowledged', 'unknown') OR state = 'executing' OR (state = 'chosen' "
+        "AND (SELECT state FROM tasks WHERE tasks.id = task_id) = 'running'))",
         key, call.step.id,
     )  # fmt: skip
 
 
-def _repeat(earlier: Step) -> Outcome:
-    who = f"step {earlier.n} of task {earlier.task_id}"
+def _repeat(earlier: Earlier) -> Outcome:
+    who = earlier.who
     if earlier.receipt == "acknowledged":
         return Outcome(f"Already delivered by {who}, so not sent again", receipt="acknowledged")
     if earlier.receipt == "unknown":

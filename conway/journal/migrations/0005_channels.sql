@@ -1,7 +1,7 @@
 -- Which `notify` step last took a dedupe_key. That step's receipt says whether the message went out.
 CREATE TABLE dedupe_keys (
-    key     TEXT PRIMARY KEY, -- three lines: the job or tree, the destination, and the key as it was given
-    step_id INTEGER NOT NULL
+    key     TEXT PRIMARY KEY, -- SHA-256 of the job or tree, the destination, and the key as it was given
+    step_id INTEGER NOT NULL  -- a step that was forgotten leaves its key only if it was delivered
 ) WITHOUT ROWID;
 
 -- The messages, button presses and mails that have been dealt with, written together with what they led to.
