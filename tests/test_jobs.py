@@ -12,6 +12,7 @@ from conway.agent.spec import Spec
 from conway.errors import ConwayError
 from conway.journal import health, steps, tasks
 from conway.journal.tasks import Origin
+from conway.memory import forget
 from conway.runtime import steer
 from conway.schedule import book, runs, views
 from conway.schedule.tools import may_schedule
@@ -81,6 +82,38 @@ def test_slots_that_were_slept_through_make_one_run_or_none(conway, start):
         [run] = runs.recent(rt.journal, name, 9)
         assert (run.outcome, run.missed, run.slot) == (outcome, at("06-01 08:00"), at("06-03 08:00"))
         assert book.get(rt, name).next_at == at("06-04 08:00")
+
+
+def test_a_single_slot_that_passed_while_its_job_was_off_is_not_made_up(conway, start):
+    def once(enabled):
+        times = {"passed": "2040-06-01T08:00", "coming": "2040-06-03T08:00"}
+        return [job(name, schedule={"kind": "at", "at": when}, enabled=enabled) for name, when in times.items()]
+
+    rt = start(*once(False))
+    write_jobs(conway, *once(True))
+    jobs.tick(rt, at("06-02 08:00"))
+    jobs.tick(rt, at("06-03 08:00"))
+    assert (outcomes(rt, "passed"), outcomes(rt, "coming")) == ([], ["started"])
+
+
+def test_a_run_that_has_not_begun_goes_with_its_job_unless_the_owner_asked_for_it(conway, start):
+    names = ("disabled", "removed", "kept")
+    rt = start(*(routine(conway, name, "true") for name in names), routine(conway, "asked", "true", enabled=False))
+    jobs.tick(rt, at("06-01 08:00"))
+    jobs.run_now(rt, "asked", False)
+    book.switch(rt, "disabled", False)
+    book.remove(rt, "removed")
+    tick(rt, at("06-01 08:01"))
+    assert [outcomes(rt, name) for name in (*names, "asked")] == [["skipped"], ["skipped"], ["done"], ["done"]]
+
+
+def test_a_slot_between_two_ticks_does_not_wait_for_the_second(conway, open_runtime):
+    rt = open_runtime()
+    write_jobs(conway, routine(conway, "digest", "true", schedule={"kind": "every", "every": "1h"}))
+    book.sync(rt)
+    rt.journal.run("UPDATE jobs SET next_at = ?", slot := time.time() + 0.3)
+    jobs.JOBS.poll(rt)
+    assert tasks.get(rt.journal, 1).created_at >= slot
 
 
 def test_a_slot_is_never_replayed(conway, start, open_runtime, slack):
@@ -354,6 +387,15 @@ def test_the_feed_example_posts_each_entry_once_even_if_the_model_forgets(exampl
     assert [(post.channel, post.text) for post in slack.posts] == [("#research", link) for link in "abc"]
 
 
+def test_forgetting_a_run_does_not_post_its_news_again(conway, start, slack):
+    post = {"tool": "notify", "args": {"message": "A new entry", "dedupe_key": "xqzentry"}}
+    tick(rt := start(routine(conway, "digest", post)), at("06-01 08:00"))
+    forget.forget(rt, [1])
+    assert forget.scrub(rt) == [] and "xqz" not in conway.everything_written()
+    tick(rt, at("06-02 08:00"))
+    assert outcomes(rt) == ["done", "done"] and slack.texts() == ["A new entry"]
+
+
 def test_the_page_example_calls_the_model_only_for_a_change(example, model, slack):
     model.script(ANSWER, lambda turn: re.search(r"> (.*)", turn.text)[1])
     assert (example("page", "Python 3.20\n"), example("page", "Python 3.20\n"), model.turns) == ("gated", "gated", [])
@@ -412,6 +454,8 @@ def test_the_commands(conway):
     assert "already a job" in conway.refuses("cron", "add", "hi", "x", "--every", "1h")
     assert "in the past" in conway.refuses("cron", "add", "old", "x", "--at", "2020-01-01T08:00")
     assert "No such file" in conway.refuses("cron", "add", "gone", "-f", "gone.md", "--every", "1h")
+    (conway.folder / "lost.md").write_text("---\nworkdir: nowhere\n---\nTidy it")
+    assert "not a folder" in conway.refuses("cron", "add", "lost", "-f", "lost.md", "--every", "1h")
     assert "not now" in conway("cron", "run", "hi").stderr
     conway("cron", "disable", "hi")
     assert conway.json("cron", "run", "hi", "--force")["result"] == "hi"

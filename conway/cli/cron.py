@@ -38,6 +38,7 @@ def add(
     """Add a job, and show its next three times."""
     from conway.schedule import book
     from conway.schedule.tools import schedule_from
+    from conway.tasks import intake
     from conway.tasks.jobs import work_of
 
     if (message is None) == (file is None):
@@ -52,7 +53,7 @@ def add(
         "deliver_to": deliver_to, "when": when, "max_late": max_late, "day_usd": day_usd,
     }  # fmt: skip
     values = {key: value for key, value in values.items() if value is not None}
-    work_of(rt, book.vet_new(rt, values))
+    intake.vet(rt, work_of(rt, book.vet_new(rt, values))[1], "job")
     _show(rt, book.add(rt, values).definition.id, as_json)
 
 
@@ -139,7 +140,7 @@ def enable(name: JobId, as_json: Json = False) -> None:
 
 @app.command()
 def disable(name: JobId) -> None:
-    """Switch a job off. A run that is under way goes on."""
+    """Switch a job off. A run that has begun goes on."""
     from conway.schedule import book
 
     book.switch(runtime(), name, False)

@@ -176,13 +176,14 @@ def _store(rt: Runtime, job: Job, zone: ZoneInfo, now: float) -> None:
     if old and old.removed_at is not None and now - old.removed_at > SAVING:
         old = None
     errors = old.errors if old and old.definition.enabled >= job.enabled else 0
+    had_no_slot = old and old.next_at is None and old.definition.schedule == schedule
     if not job.enabled or errors >= MAX_ERRORS:
         next_at = None
     elif old and old.timing == timing:
         next_at = old.next_at
-    elif schedule.at and old and old.is_on and old.next_at is None and old.definition.schedule == schedule:
+    elif schedule.at and had_no_slot and old and old.is_on:
         next_at = None  # it has had its one run, whichever zone the owner moves to
-    elif schedule.at:  # even in the past: it is then a missed slot
+    elif schedule.at and not had_no_slot:  # even in the past: it is then a missed slot
         next_at = times.following(schedule, zone, 0, 0)
     elif old and old.next_at is not None and old.next_at <= now:  # an edit does not cancel a run that is owed
         next_at = old.next_at

@@ -1,5 +1,6 @@
 """What becomes of each slot. A job has at most one open run, and a slot has at most one row."""
 
+import math
 from dataclasses import dataclass
 
 from conway.agent.text import one_line
@@ -13,6 +14,7 @@ from conway.schedule.file import HEARTBEAT, Job
 
 IS_OPEN = "outcome IN ('asking', 'started')"  # the same words as the index, or SQLite will not use it
 OPEN_RUNS = f"job_runs INDEXED BY job_runs_open WHERE {IS_OPEN}"
+JOB_IS_OFF = "The job was removed or disabled"
 PATIENCE = 12 * 3600  # how long a run that waits for the owner may hold up the next
 
 
@@ -52,6 +54,10 @@ def due(journal: Journal, now: float, limit: int) -> list[Entry]:
         f"AND NOT EXISTS (SELECT 1 FROM {OPEN_RUNS} AND job = jobs.id) ORDER BY next_at LIMIT ?",
         now, limit,
     )  # fmt: skip
+
+
+def next_slot(journal: Journal, after: float) -> float:
+    return journal.value("SELECT min(next_at) FROM jobs WHERE removed_at IS NULL AND next_at > ?", after) or math.inf
 
 
 def take_slot(rt: Runtime, entry: Entry, now: float) -> Run | None:
@@ -124,16 +130,19 @@ def settle(rt: Runtime, now: float) -> None:
 
 
 def drop_stale(rt: Runtime, now: float) -> None:
-    """`max_late` also holds for a run that is queued, for a slot or for money, and has yet to take a step."""
+    """Skip a run that still waits for a slot or for money, once it is too late or its job is off."""
     sql = (
-        f"SELECT * FROM {OPEN_RUNS} AND slot + (SELECT definition ->> 'max_late' FROM jobs WHERE id = job) < ? "
+        f"SELECT * FROM {OPEN_RUNS} AND NOT by_hand AND (SELECT slot + (definition ->> 'max_late') < ?1 "
+        f"OR NOT definition ->> 'enabled' OR removed_at < ?1 - {book.SAVING} FROM jobs WHERE id = job) "
         "AND (SELECT state FROM tasks WHERE id = task_id) = 'queued' "
         "AND NOT EXISTS (SELECT 1 FROM steps WHERE steps.task_id = job_runs.task_id AND tool != 'when')"
     )
     if rt.journal.rows(sql, now):
         with rt.journal.write():
             for run in rt.journal.all(Run, sql, now):
-                steer.cancel(rt, run.task_id or 0, reason := "It could not start within max_late")
+                entry = book.find(rt, run.job)
+                reason = "It could not start within max_late" if entry and entry.is_on else JOB_IS_OFF
+                steer.cancel(rt, run.task_id or 0, reason)
                 close(rt, run, "skipped", reason)
 
 

@@ -29,7 +29,7 @@ ABOUT_LATER = re.compile(
 
 
 def briefing(rt: Runtime, task: Task) -> list[str]:
-    """A run is a fresh task, and this is all that it is told of earlier ones, so its prompt cannot grow."""
+    """What a run is told of its job. Each part has a fixed size, so the prompt cannot grow."""
     if not task.job or task.parent_id:
         return []
     memory = jobs.memory(rt.journal, task.job)

@@ -23,13 +23,19 @@ def read_task_file(path: Path) -> tuple[str, Spec]:
 
 
 def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -> Task:
+    goal = goal.strip() or "; ".join(str(step.args.get("command", step.tool)) for step in spec.steps)[:1000]
+    return tasks.create(rt.journal, goal, vet(rt, spec, origin.source), origin, **columns)
+
+
+def vet(rt: Runtime, spec: Spec, source: str) -> Spec:
+    """Returns it with its workdir's real path."""
     if nodes.is_worker(spec.node):
         if not rt.settings.broker_url:
             raise ConwayError(f"The task is for the worker {spec.node}, but workers need the setting broker_url")
     elif spec.workdir:
         folder = Path(os.path.realpath(expand(spec.workdir)))
         # On the standby, a job whose folder is on the primary is taken in, and waits.
-        if not os.path.isdir(folder) and not (rt.standing_in and origin.source != "terminal"):
+        if not os.path.isdir(folder) and not (rt.standing_in and source != "terminal"):
             raise ConwayError(f"The workdir {folder} is not a folder that exists and that you can reach")
         confined = spec.needs_model or any(step.sandbox for step in spec.steps)
         if confined and (reason := workdir.unfit(rt.home, folder)):
@@ -46,5 +52,4 @@ def submit(rt: Runtime, goal: str, spec: Spec, origin: Origin, **columns: Any) -
                 parse(registry.named(step.tool, registry.TOOLS).args, step.args)
             except Refused as error:
                 raise ConwayError(f"Step {number}: {error}") from None
-        goal = goal.strip() or "; ".join(str(step.args.get("command", step.tool)) for step in spec.steps)[:1000]
-    return tasks.create(rt.journal, goal, spec, origin, **columns)
+    return spec

@@ -24,8 +24,19 @@ from conway.tools import process, shell
 
 log = logging.getLogger(__name__)
 BATCH = 50  # slots to a commit
+SOON = 1.2  # seconds: a little more than from one tick to the next
 MAX_ASKING = 32  # `when` commands at once
 _asking: set[tuple[Runtime, int]] = set()  # the runs whose `when` command has a thread in this process
+
+
+def poll(rt: Runtime) -> None:
+    """Stay for each slot that falls before the next tick. Leave now and then, for the source's health to be noted."""
+    leave_at = time.monotonic() + 60
+    tick(rt, now := time.time())
+    while (wait := runs.next_slot(rt.journal, now) - time.time()) < SOON and time.monotonic() < leave_at:
+        if rt.stopping.wait(wait):
+            return
+        tick(rt, now := time.time())
 
 
 def tick(rt: Runtime, now: float | None = None) -> None:
@@ -56,7 +67,7 @@ def run_now(rt: Runtime, name: str, force: bool) -> Run:
         if run and (run.task_id or not _claim(rt, run)):
             hint = f": `conway show {run.task_id}`" if run.task_id else ""
             raise ConwayError(f"The last run of {name} is not over, and runs never overlap{hint}")
-        run = run or runs.record(journal, name, time.time(), "asking", runner=rt.runner)
+        run = run or runs.record(journal, name, time.time(), "asking", runner=rt.runner, by_hand=True)
     try:
         (_start if force else _ask)(rt, job, run)
     except KeyboardInterrupt:
@@ -116,7 +127,7 @@ def _begin_asking(rt: Runtime, run: Run, now: float) -> None:
     if (entry and rt.standing_in and not entry.definition.node) or not _claim(rt, run):
         return  # a host command waits for the machine that it was written for
     if entry is None or not entry.is_on:
-        runs.close(rt, run, "skipped", "The job was removed or disabled")
+        runs.close(rt, run, "skipped", runs.JOB_IS_OFF)
     elif reason := runs.too_late(entry.definition, run.slot, now):
         runs.close(rt, run, "skipped", reason)
     elif entry.next_at is not None and entry.next_at <= now:
@@ -171,4 +182,4 @@ def _every(rt: Runtime) -> float | None:
     return 0 if file.path(rt.home).exists() or rt.journal.get("jobs:stamp") else None
 
 
-JOBS = Source("jobs", _every, tick)
+JOBS = Source("jobs", _every, poll)

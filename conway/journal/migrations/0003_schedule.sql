@@ -18,6 +18,7 @@ CREATE TABLE job_runs (
     detail  TEXT NOT NULL DEFAULT '',
     missed  REAL,                     -- the first of the earlier slots that this one stands for
     runner  TEXT,                     -- the process that runs its `when` command
+    by_hand INTEGER NOT NULL DEFAULT 0, -- the owner asked for it, outside the schedule
     task_id INTEGER REFERENCES tasks,
     UNIQUE (job, slot)
 );
