@@ -83,13 +83,16 @@ def test_search_covers_goals_results_steps_failures_and_pages(rt):
     result = ended(rt, "Second", result="The Überweisung arrived")
     step = ended(rt, "Third", ran("pg_dump shop"))
     failure = ended(rt, "Fourth", ran("make", "segmentation fault", ok=False), state="failed")
-    read = ended(rt, "Fifth", page("lorem " * 10_000 + "order ZX-4471, 東京の天気予報 " + "ipsum " * 10_000))
+    read = ended(
+        rt, "Fifth", page("lorem " * 10_000 + "order ZX-4471, Müllabfuhr, 東京の天気予報 " + "ipsum " * 10_000)
+    )
     for text, task_id in {
         "rotating CAFE log": goal, "uberweisung": result, "pg_dump": step, "Segmentation faults": failure,
         "zx-4471": read, "天気": read,
     }.items():  # fmt: skip
         assert found(rt, text) == [task_id], text
-    assert "ZX-4471" in search(rt, "ZX-4471")[0].excerpt
+    for text in ("ZX-4471", "天気", "Müllabfuhr", "pg_dump"):
+        assert text in search(rt, text)[0].excerpt
     assert found(rt, "giraffe") == found(rt, "?!") == []
 
 
@@ -154,6 +157,15 @@ def test_private_data_is_found_by_the_owner_and_by_no_model(rt):
     assert set(found(rt, "gout")) == {mail, parent, quoting, host}
     for text in (notes(rt, "File the clinic letter, bill and key"), ask(rt, "clinic gout")):
         assert "$ cat key" in text and "gout" not in text and "letter" not in text and "bill" not in text
+
+
+def test_of_an_earlier_tasks_outputs_a_model_can_look_up_only_pages_that_needed_no_key(rt):
+    with_key = {"method": "GET", "url": "https://example.com/", "headers": {"key": "{{secret:bank}}"}}
+    ended(rt, "Sort the papers", ran("cat payslip", "salary 5100"), used("http", with_key, "balance 7300"))
+    ended(rt, "Read the news", page("inflation 9400"))
+    said = "".join(ask(rt, word) for word in ("salary", "balance", "inflation"))
+    assert ["5100" in said, "7300" in said, "9400" in said] == [False, False, True]
+    assert "5100" in search(rt, "salary")[0].excerpt
 
 
 def test_heartbeats_neither_recall_nor_are_recalled_and_recall_can_be_turned_off(rt, conway):

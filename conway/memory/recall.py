@@ -97,8 +97,11 @@ def _tell(rt: Runtime, asking: Task, step_id: int, found: Sequence[Task], room: 
         if index.lesson(journal, task := tasks.get(journal, task.id)):
             journal.run("INSERT OR IGNORE INTO memory_copies VALUES (?, ?, ?)", task.id, asking.id, step_id)
             day = f"{datetime.fromtimestamp(task.updated_at, rt.settings.zone):%Y-%m-%d}"
-            passage = search.excerpt(journal, task, query, room // 4) if query and task.routine_at is None else ""
-            lines.append(account(task, steps.of_task(journal, task.id), day, room, passage))
+            story = steps.of_task(journal, task.id)
+            # A command's output, or what a key opened, was for that task's eyes and not for this one's.
+            pages = [step for step in story if step.tool == "http" and "{{secret:" not in str(step.args)]
+            passage = search.excerpt(task, pages, query, room // 4) if query and task.routine_at is None else ""
+            lines.append(account(task, story, day, room, passage))
     return "\n".join([HEADING, *lines]) if lines else ""
 
 

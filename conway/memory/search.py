@@ -3,11 +3,12 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from conway.agent.text import one_line
-from conway.agent.types import Task
+from conway.agent.types import Step, Task
 from conway.errors import ConwayError
 from conway.journal import steps, tasks
 from conway.journal.db import Journal
@@ -63,7 +64,9 @@ def search(rt: Runtime, text: str, limit: int = 20, backlog: int = 2000) -> list
         if len(runs) >= limit:
             break
     found = [tasks.get(journal, task_id) for task_id in sorted(scores, key=lambda key: scores[key][0])[:limit]]
-    return [Hit(task, excerpt(journal, task, text), round(scores[task.id][1], 4)) for task in found]
+    return [
+        Hit(task, excerpt(task, steps.of_task(journal, task.id), text), round(scores[task.id][1], 4)) for task in found
+    ]
 
 
 def matches(
@@ -98,13 +101,13 @@ def matches(
     return sorted(found, key=lambda match: (match.score, match.task_id or 0, match.goal_id), reverse=True)
 
 
-def excerpt(journal: Journal, task: Task, text: str, length: int = 160) -> str:
+def excerpt(task: Task, story: Sequence[Step], text: str, length: int = 160) -> str:
     """The passage around the first of the text's words that the task's title lacks."""
-    title = task.title.casefold()
+    title = words.unaccented(task.title).casefold()
     if stems := [stem for term in words.terms(text) if (stem := term[: max(4, len(term) - 3)]) not in title]:
-        pattern = re.compile(rf"\b(?:{'|'.join(stems)})", re.I)
-        for passage in (task.goal, *index.passages(task, steps.of_task(journal, task.id))):
-            if found := pattern.search(passage):
+        pattern = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(stems)})", re.I)
+        for passage in (task.goal, *index.passages(task, story)):
+            if found := pattern.search(words.unaccented(passage)):
                 start = max(found.start() - length // 4, 0)
                 return "…" * bool(start) + one_line(passage[start:], length)
     return one_line(task.result or task.reason or "", length)

@@ -7,6 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from heapq import nlargest
 
 from conway.journal.db import Journal
@@ -28,11 +29,26 @@ FILLERS = frozenset(
 )
 
 
-def split(text: str) -> list[str]:
-    """The distinct words in order, without case or accents."""
+def _fold(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
-    return list(dict.fromkeys(word[:64] for word in WORD.findall(text.casefold())))
+    return text.casefold()
+
+
+def split(text: str) -> list[str]:
+    """The distinct words in order, without case or accents."""
+    return list(dict.fromkeys(word[:64] for word in WORD.findall(_fold(text))))
+
+
+def unaccented(text: str) -> str:
+    """Letter for letter, so that a position in the one is the same in the other."""
+    return text if text.isascii() else text.translate(_base_letters())
+
+
+@cache
+def _base_letters() -> dict[int, str]:
+    """Of the Latin, Greek and Cyrillic alphabets."""
+    return {code: base[0] for code in (*range(0xC0, 0x530), *range(0x1E00, 0x2000)) if (base := _fold(chr(code)))}
 
 
 def terms(text: str) -> list[str]:
