@@ -208,7 +208,8 @@ def the_loop(site):
         assert tasks.recent(rt.journal, 1)[0].state == "done"
 
     yield "an idle tick", tick
-    routine = Spec(steps=["true", {"tool": "notify", "args": {"message": "Done", "dedupe_key": "once"}}])
+    post = {"tool": "notify", "args": {"message": "Done", "dedupe_key": "once"}}
+    routine = Spec(steps=["true", post], checks=["true"])
     yield "a routine", partial(run, partial(tasks.create, rt.journal, "Nothing", routine, Origin()))
     site.done()
     upkeep.keep_words(rt, 100)

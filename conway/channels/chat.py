@@ -1,4 +1,4 @@
-"""What Slack and Telegram have in common: the HTTP call, and sending a long text in parts."""
+"""What the channels have in common: the HTTP call, the wording, and sending a long text in parts."""
 
 import threading
 import time
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from conway.agent.reports import how_to_answer
 from conway.agent.retry import retry_after
 from conway.agent.text import printable
 from conway.agent.types import ENDED, Task
@@ -100,6 +101,11 @@ def send_parts(rt: Runtime, message: Message, place: str, parts: list[str], send
 
 def subject(rt: Runtime, message: Message) -> Task | None:
     return tasks.get(rt.journal, message.task_id) if message.task_id else None
+
+
+def hint(message: Message, task: Task | None) -> str:
+    """The command that answers a report, for a channel with no buttons, unless its task has moved on."""
+    return how_to_answer(task) if task and task.state == message.kind else ""
 
 
 def wording(rt: Runtime, message: Message) -> str:

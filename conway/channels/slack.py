@@ -4,7 +4,6 @@ from functools import partial
 from html import escape
 from typing import Any
 
-from conway.agent.reports import how_to_answer
 from conway.agent.retry import retry_after
 from conway.agent.text import one_line
 from conway.channels import chat
@@ -65,7 +64,7 @@ def send(rt: Runtime, message: Message) -> None:
     channel, secret = destination(rt, message.address)
 
     def post(text: str, last: bool) -> None:
-        hint = f"\n\n{how_to_answer(task)}".rstrip() if last and task and task.state == message.kind else ""
+        hint = f"\n\n{chat.hint(message, task)}".rstrip() if last else ""
         body = {"text": _escaped(text + hint)} | PLAIN
         try:
             _api(rt, "chat.postMessage", body | {"channel": channel}) if secret == TOKEN else _hook(rt, secret, body)

@@ -58,16 +58,7 @@ def create_subtask(journal: Journal, parent: Task, goal: str) -> Task:
     """It shares its parent's workdir, rights and budget, and blocks it."""
     spec = Spec(model=parent.spec.model, network=parent.spec.network, node=parent.spec.node)
     origin = Origin("subtask", None, Lane(parent.lane), parent.channel, parent.address)
-    inherited = (
-        "root_id",
-        "workdir",
-        "priority",
-        "job",
-        "job_day_usd",
-        "runner",
-        "started_at",
-        "confidential",
-    )
+    inherited = ("root_id", "workdir", "priority", "job", "job_day_usd", "runner", "started_at", "confidential")
     with journal.write():
         columns = {name: getattr(parent, name) for name in inherited}
         child = create(journal, goal, spec, origin, parent_id=parent.id, depth=parent.depth + 1, **columns)
@@ -111,6 +102,11 @@ def checks(journal: Journal, task_id: int) -> list[Check]:
     return journal.all(Check, "SELECT * FROM checks WHERE task_id = ? ORDER BY id", task_id)
 
 
+def make_confidential(journal: Journal, task: Task) -> None:
+    """Its whole tree, which shares a workdir and its results."""
+    journal.run("UPDATE tasks SET confidential = 1 WHERE root_id = ? AND NOT confidential", task.root_id)
+
+
 def has_own_workdir(journal: Journal, task: Task) -> bool:
     return Path(task.workdir).is_relative_to(journal.home.work)
 
@@ -136,8 +132,4 @@ def move(journal: Journal, task: Task, to: Next, **columns: Any) -> None:
         if task.parent_id and to.state in ENDED and (parent := get(journal, task.parent_id)).state == "blocked":
             summary = f"Sub-task {task.id} ({task.title}) is {task.state}: {task.result}"
             steps.note(journal, parent.id, "conway", "subtask", summary, ok=task.state == "done")
-            move(
-                journal,
-                parent,
-                Next("waiting", summary, "answer") if to.state == "cancelled" else Next("queued"),
-            )
+            move(journal, parent, Next("waiting", summary, "answer") if to.state == "cancelled" else Next("queued"))

@@ -117,7 +117,7 @@ def settle(rt: Runtime, now: float) -> None:
     for run in journal.all(Run, sql):
         task = tasks.get(journal, run.task_id or 0)
         over = task.state in (*ENDED, "review")
-        if not over and not _is_forgotten(rt, run, task, now):
+        if not over and not _is_unanswered(rt, run, task, now):
             continue
         with journal.write():
             if get(journal, run.id).outcome != "started" or tasks.get(journal, task.id) != task:
@@ -146,7 +146,7 @@ def drop_stale(rt: Runtime, now: float) -> None:
                 close(rt, run, "skipped", reason)
 
 
-def _is_forgotten(rt: Runtime, run: Run, task: Task, now: float) -> bool:
+def _is_unanswered(rt: Runtime, run: Run, task: Task, now: float) -> bool:
     """An effect whose outcome is unknown is never passed over, since the next run might repeat it."""
     asking = tasks.active(rt.journal, task)
     if asking.state not in ("waiting", "review") or asking.needs == "resolve" or now - asking.updated_at < PATIENCE:

@@ -13,6 +13,7 @@ from conway.channels.gmail import draft, mailbox, parse
 from conway.channels.gmail.mailbox import Mailbox
 from conway.channels.gmail.search import search
 from conway.errors import Refused, Transient
+from conway.journal import tasks
 from conway.runtime.tool import Call, Intent, Tool
 from conway.settings.strict import Strict
 
@@ -43,7 +44,7 @@ def assess(call: Call, args: Args) -> Intent:
 
 def run(call: Call, args: Args) -> Outcome:
     # First, so that no crash can leave mail in the journal of a task that may still contact any host.
-    call.rt.journal.run("UPDATE tasks SET confidential = 1 WHERE root_id = ? AND NOT confidential", call.task.root_id)
+    tasks.make_confidential(call.rt.journal, call.task)
     appending = False
     try:
         with mailbox.connect(call.rt) as box:

@@ -9,6 +9,7 @@ from conway.agent.types import Outcome
 from conway.channels import chat
 from conway.channels.linear import api
 from conway.errors import Refused
+from conway.journal import tasks
 from conway.runtime.tool import Call, Intent, Tool
 from conway.settings.strict import Strict
 
@@ -47,7 +48,7 @@ def assess(call: Call, args: Args) -> Intent:
 def run(call: Call, args: Args) -> Outcome:
     writes = is_mutation(args.query)
     # The key sees the whole workspace, which must not leave for a host of the model's choosing.
-    call.rt.journal.run("UPDATE tasks SET confidential = 1 WHERE root_id = ?", call.task.root_id)
+    tasks.make_confidential(call.rt.journal, call.task)
     try:
         data = api.call(call.rt, args.query, args.variables, name="tool").data
     except api.Forbidden as error:
