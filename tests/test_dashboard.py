@@ -22,6 +22,7 @@ from conway.journal import browse, health, marks, steps, tasks
 from conway.schedule import book
 from conway.web import charts, logins, story
 from conway.web.app import build
+from conway.web.render import span
 from tests.harness import KEY, free_port, until
 
 PAGES = ["/", "/tasks", "/search?q=x", "/jobs", "/trends", "/health"]
@@ -221,18 +222,38 @@ def test_a_story_marks_the_evidence_even_deep_in_an_earlier_output(site):
     assert re.findall(r'id="step-(\d+)"', site.get("/tasks/1").text) == [str(n) for n in range(1, 104)]
 
 
+def test_an_output_of_many_short_lines_is_cut_between_lines(site):
+    site.add(step={"state": "done", "tool": "bash", "output": "".join(f"{n}\n" for n in range(1, 501))})
+    page = site.get("/tasks/1").text
+    head, tail = re.search(r'class="output">(.*)<span class="gap">.*?</span>(.*?)</pre>', page, re.S).groups()
+    assert [int(n) for n in head.split() + tail.split()] == [*range(1, 13), *range(489, 501)]
+    assert 'href="/tasks/1/steps/1"' in page
+
+
+def test_whatever_is_cut_links_to_the_whole_step(site):
+    site.add(
+        step={"state": "done", "tool": "bash", "thought": "x" * 3000, "reason": "y" * 3000, "feedback": "z" * 3000}
+    )
+    assert 'href="/tasks/1/steps/1"' in site.get("/tasks/1").text
+    assert all(letter * 3000 in site.get("/tasks/1/steps/1").text for letter in "xyz")
+
+
+def test_times_are_rounded_to_the_nearest_unit():
+    assert [span(s) for s in (0.25, 59.99, 3590, 6 * 3600 - 5, 47 * 3600)] == ["0.2 s", "1 min", "1 h", "6 h", "2 d"]
+
+
 @given(st.text("ab \n\t\u00a0'", max_size=30), st.text("ab \n'", max_size=6))
 def test_whatever_counts_as_quoted_is_marked_and_nothing_else(output, quote):
-    span = story.locate(quote, output)
+    found = story.locate(quote, output)
     if quoted(quote, [output]) and quote.strip("' \n"):
-        assert span
-    if span:
-        assert " ".join(output[slice(*span)].split()).strip("' ") == " ".join(quote.split()).strip("' ")
+        assert found
+    if found:
+        assert " ".join(output[slice(*found)].split()).strip("' ") == " ".join(quote.split()).strip("' ")
 
 
 @given(st.integers(0, 6000), st.lists(st.tuples(st.integers(0, 6000), st.integers(1, 500)), max_size=4))
 def test_cutting_an_output_loses_nothing_and_marks_exactly_the_spans(size, wanted):
-    output, spans = ("0123456" * 1000)[:size], [(start, start + length) for start, length in wanted]
+    output, spans = ("012345\n" * 1000)[:size], [(start, start + length) for start, length in wanted]
     runs = story.pieces(output, spans)
     assert "".join(text for _, text in runs) == output
     kinds = [kind for kind, text in runs for _ in text]
@@ -336,7 +357,9 @@ def test_spending_and_earnings_are_told_apart(site):
     for pool, usd in (("owner", 1.25), ("sales", 3)):
         site.journal.run("INSERT INTO spending VALUES (?, ?, '', 'a-model', 1, ?)", site.rt.today(), pool, usd)
     site.journal.run("INSERT INTO takings VALUES (?, 'usdc', 4, 2000000, 2)", site.rt.today())
+    site.journal.run("INSERT INTO payers VALUES ('0xa', ?1), ('0xb', ?1)", site.rt.today())
     page = site.get("/trends").text
+    assert "from 2 payers" in page
     assert "today $1.25 of $5.00" in page and "$1.25 spent</title>" in page and "\u2212$1.00" in page
 
 

@@ -37,7 +37,9 @@ def action(step: Step) -> str:
 
 
 def span(seconds: float) -> str:
-    return next((f"{int(seconds / size)} {unit}" for size, unit in UNITS if seconds >= size), f"{seconds:.1f} s")
+    """A unit starts a little early, so that nothing is rounded up to 60 min or 24 h."""
+    spans = (f"{round(seconds / size)} {unit}" for size, unit in UNITS if seconds >= size * 0.97)
+    return next(spans, f"{seconds:.1f} s")
 
 
 def relative(moment: float) -> str:

@@ -8,8 +8,9 @@ from itertools import pairwise
 from conway.agent.types import Check, Step
 
 Span = tuple[int, int]
-EDGE = 1200  # characters kept at each end of a long output
-AROUND = 200  # and on each side of the evidence
+EDGE = (1200, 12)  # the most characters and lines that are kept at each end of a long output
+AROUND = (200, 3)  # and on each side of the evidence
+SHORTEST_GAP = 200  # characters
 # The judge reads each output behind a head such as `[exit 0]`, and may quote that too.
 HEAD = re.compile(r"^\[(ok|failed|exit -?\d+|unknown|denied|interrupted|cancelled)\] ?")
 
@@ -58,14 +59,24 @@ def evidence(steps: Sequence[Step], checks: Sequence[Check]) -> Evidence:
 def pieces(output: str, spans: Sequence[Span], whole: bool = False) -> list[tuple[str, str]]:
     """The output as runs of `text` and `mark`, and unless it is wanted `whole` with a `gap` for what is left out."""
     size = len(output)
-    kept = [(0, size if whole else EDGE), (size - EDGE, size), *((a - AROUND, b + AROUND) for a, b in spans)]
+    kept = [(0, size if whole else _after(output, 0, *EDGE)), (_before(output, size, *EDGE), size)]
+    kept += [(_before(output, start, *AROUND), _after(output, end, *AROUND)) for start, end in spans]
     cuts = sorted({0, size, *(min(max(at, 0), size) for span in (*kept, *spans) for at in span)})
     runs: list[tuple[str, str]] = []
     for start, end in pairwise(cuts):
-        kind = "mark" if _within(start, spans) else "text" if _within(start, kept) or end - start < AROUND else "gap"
+        is_shown = _within(start, kept) or end - start < SHORTEST_GAP
+        kind = "mark" if _within(start, spans) else "text" if is_shown else "gap"
         earlier = runs.pop()[1] if runs and runs[-1][0] == kind else ""
         runs.append((kind, earlier + output[start:end]))
     return runs
+
+
+def _after(output: str, at: int, characters: int, lines: int) -> int:
+    return at + len("".join(output[at : at + characters].splitlines(keepends=True)[:lines]))
+
+
+def _before(output: str, at: int, characters: int, lines: int) -> int:
+    return at - len("".join(output[max(at - characters, 0) : at].splitlines(keepends=True)[-lines:]))
 
 
 def _within(at: int, spans: Sequence[Span]) -> bool:

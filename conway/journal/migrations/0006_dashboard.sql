@@ -22,7 +22,7 @@ BEGIN
     ON CONFLICT DO UPDATE SET tasks = tasks + 1;
 END;
 
--- The words of each goal, to find tasks by. A goal never changes.
+-- The words of each goal, to find tasks by. A goal changes only when its task is forgotten.
 CREATE VIRTUAL TABLE goals USING fts5 (goal, content = tasks, content_rowid = id, columnsize = 0);
 
 CREATE TRIGGER index_goal AFTER INSERT ON tasks
