@@ -281,7 +281,8 @@ def test_search_and_filters_page_through_every_match_and_agree_with_the_command(
     assert {site.get(page).status_code for page in ("/tasks?before=x", "/tasks?state=x", f"/tasks?q={'x' * 201}")} == {
         400
     }
-    assert {site.get(page).status_code for page in (f"/tasks/{10**30}", f"/tasks/1/steps/{10**30}", "/x")} == {404}
+    missing = ("/tasks/999", "/tasks/1/steps/9", f"/tasks/{'9' * 5000}", f"/tasks/1/steps/{10**30}", "/x")
+    assert {site.get(page).status_code for page in missing} == {404}
 
     monkeypatch.setattr(browse, "MAX_MATCHES", 7)
     for query, expected in [({}, range(120, 0, -1)), ({"text": "deploy", "state": "failed"}, [9, 7, 5, 3, 1])]:

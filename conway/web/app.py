@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.convertors import IntegerConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
@@ -31,6 +32,13 @@ HEADERS = {
 }
 
 
+class Row(IntegerConvertor):
+    regex = "[0-9]{1,18}"  # what SQLite can hold
+
+
+register_url_convertor("row", Row())
+
+
 def build(rt: Runtime) -> Starlette:
     ports.password(rt.home, "metrics")  # so that Prometheus finds the file
 
@@ -50,14 +58,14 @@ def build(rt: Runtime) -> Starlette:
         routes=[
             route("GET", "/", pages.home),
             route("GET", "/tasks", pages.task_list),
-            route("GET", "/tasks/{id:int}", pages.task),
-            route("GET", "/tasks/{id:int}/steps/{n:int}", pages.step),
+            route("GET", "/tasks/{id:row}", pages.task),
+            route("GET", "/tasks/{id:row}/steps/{n:row}", pages.step),
             route("GET", "/search", pages.search),
             route("GET", "/jobs", pages.jobs),
             route("GET", "/trends", pages.trends),
             route("GET", "/health", pages.health),
             route("POST", "/tasks", actions.add),
-            route("POST", "/tasks/{id:int}", actions.answer),
+            route("POST", "/tasks/{id:row}", actions.answer),
             route("POST", "/jobs", actions.job),
             route("POST", "/pause", actions.pause),
             route("POST", "/logout", _logout),

@@ -98,8 +98,7 @@ def task(visit: Visit) -> Response:
 def step(visit: Visit) -> Response:
     """One step, with all the output that was kept."""
     journal, path = visit.rt.journal, visit.request.path_params
-    sql = "SELECT * FROM steps WHERE task_id = ? AND n = ?"
-    found = journal.one(Step, sql, min(path["id"], browse.NEWEST), min(path["n"], browse.NEWEST))
+    found = journal.one(Step, "SELECT * FROM steps WHERE task_id = ? AND n = ?", path["id"], path["n"])
     if found is None:
         return visit.refuse("There is no such step.", 404)
     parent = tasks.get(journal, found.task_id)
