@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import threading
 
 import pytest
@@ -53,6 +54,22 @@ def test_whatever_dies_is_started_again(conway):
     for name in ("redis", "beat", "worker"):
         conway.kill(name)
         assert conway.run("--step", "echo ok")["result"] == "ok"
+
+
+def test_status_shows_a_port_that_is_taken_until_it_is_free(conway):
+    def problems():
+        return {part: text for part, text in conway.json("status")["health"].items() if part in ("web", "flower")}
+
+    with socket.create_server(("127.0.0.1", 0)) as web, socket.create_server(("127.0.0.1", 0)) as flower:
+        for name, taken in (("WEB", web), ("FLOWER", flower)):
+            conway.env |= {f"CONWAY_{name}__ENABLED": "true", f"CONWAY_{name}__PORT": str(taken.getsockname()[1])}
+        conway.up()
+        until(lambda: len(problems()) == 2)
+        assert f"web: Cannot listen on port {web.getsockname()[1]}" in conway("status").stdout
+        web.close()
+        until(lambda: list(problems()) == ["flower"])
+        conway("down")
+        assert not problems()
 
 
 def test_a_worker_that_stops_consuming_is_replaced(conway):

@@ -1,5 +1,6 @@
 """What the dashboard and Flower have in common: a loopback port and a generated password."""
 
+import fcntl
 import logging
 import os
 import secrets
@@ -22,20 +23,26 @@ FLOWER_USER = "conway"
 
 
 def listen(home: Home, section: str, port: int) -> socket.socket:
-    """Bind the port of a settings section. While it is taken, say so once and wait."""
-    told = False
-    while True:
-        try:
-            listener = socket.create_server((LOOPBACK, port))
-        except OSError as error:
-            if not told:
-                why = os.strerror(error.errno or 0)
-                log.warning("Cannot listen on port %d: %s. Free it or change %s.port.", port, why, section)
-            told = True
-            time.sleep(TRY_AGAIN_AFTER)
-        else:
-            locks.acquire(_lock(home, section, port))
-            return listener
+    """Bind the port of a settings section. While it is taken, wait, with a locked note that says so."""
+    with (home.run / f"{section}.taken").open("w") as note:
+        while True:
+            try:
+                listener = socket.create_server((LOOPBACK, port))
+            except OSError as error:
+                if not note.tell():
+                    why = os.strerror(error.errno or 0)
+                    log.warning("%s", text := f"Cannot listen on port {port}: {why}. Free it or change {section}.port.")
+                    print(text, file=note, flush=True)
+                    fcntl.flock(note, fcntl.LOCK_EX)
+                time.sleep(TRY_AGAIN_AFTER)
+            else:
+                locks.acquire(_lock(home, section, port))
+                return listener
+
+
+def taken(home: Home) -> dict[str, str]:
+    """The sections whose process is waiting for its port, each with why."""
+    return {note.stem: note.read_text().strip() for note in sorted(home.run.glob("*.taken")) if locks.is_held(note)}
 
 
 def problem(config: Config, section: Literal["web", "flower"], wait: float = 0) -> str | None:

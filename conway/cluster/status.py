@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from conway.agent.types import OPEN
+from conway.cluster import ports
 from conway.cluster.failover import control
 from conway.cluster.supervisor import processes
 from conway.journal import health, ledger
@@ -13,6 +14,10 @@ from conway.runtime import Runtime, locks
 def status(rt: Runtime) -> dict[str, Any]:
     journal, tick = rt.journal, rt.home.run / "tick"
     is_up = locks.cluster_is_up(rt.home)
+    pair = control.status(rt.home)
+    parts = {part.part: part.problem for part in health.parts(journal)}
+    if pair and rt.settings.failover.backup_url:
+        parts["backup"] = "backup_url is not used while there is a standby, since Litestream writes to one place."
     return {
         "up": is_up,
         "ready": is_up and tick.exists() and time.time() - tick.stat().st_mtime < 10,
@@ -22,6 +27,6 @@ def status(rt: Runtime) -> dict[str, Any]:
         "unsent": journal.value("SELECT count(*) FROM outbox WHERE closed_at IS NULL"),
         "spent_today_usd": ledger.spent_on(journal, rt.today()),
         "day_usd": rt.settings.budget.day_usd,
-        "health": {part.part: part.problem for part in health.parts(journal)},
-        "failover": control.status(rt.home),
+        "health": parts | ports.taken(rt.home),
+        "failover": pair,
     }
