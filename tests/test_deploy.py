@@ -110,7 +110,7 @@ def test_systemd_accepts_the_units(tmp_path, wanted, command):
     firewall = [DEPLOY / "hetzner/conway-firewall.service"] * Path("/usr/sbin/nft").exists()
     assert "conway" not in run("systemd-analyze", "verify", "--man=no", tmp_path / path.name, *firewall)
     assert f"-m conway {' '.join(command)}\n" in unit.decode() and b"TimeoutStopSec=105\n" in unit
-    assert (b"Restart=on-failure" in unit) == (command == ("up",))
+    assert b"Restart=on-failure" in unit  # `conway down` lasts
 
 
 @given(st.text().filter(str.isprintable), st.booleans())

@@ -113,8 +113,6 @@ def _unit(service: Service) -> bytes:
         "User": service.user,
         "Environment": " ".join(quoted(f"{name}={value}") for name, value in service.variables.items()),
         "ExecStart": " ".join([quoted(program), *arguments]),
-        # `conway down` must last, or no backup could be restored.
-        "Restart": "on-failure" if service.command == ("up",) else "always",
         "TimeoutStopSec": str(service.stop_within),
         "SyslogIdentifier": service.name,
     }
