@@ -228,6 +228,7 @@ def test_bad_set_ups_are_refused(conway, broker, machine):
         ("redis://10.0.0.2", "password"),
         ("redis://:short@10.0.0.2", "password"),
         ("redis://:long/password@10.0.0.2", "percent-encode"),
+        ("redis://:long-password@broker..invalid", "not a valid URL"),
         ("redis://:long-password@8.8.8.8", "TLS"),
         ("rediss://:long-password@8.8.8.8?ssl_cert_reqs=none", "may set only"),
         ("rediss://:long-password@8.8.8.8", None),

@@ -64,6 +64,7 @@ def unsafe(url: str | None) -> str | None:
     try:
         parts = urlsplit(url or "")
         host, _ = parts.hostname, parts.port
+        (host or "").encode("idna")
     except ValueError:
         return "broker_url is not a valid URL; percent-encode any / ? # or @ in its password"
     if parts.scheme not in ("redis", "rediss") or not host:
