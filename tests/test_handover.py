@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from zoneinfo import ZoneInfo
 
@@ -9,11 +10,13 @@ import pytest
 
 from conway.agent import prompts
 from conway.agent.spec import make_spec
+from conway.channels import inbox
 from conway.cluster import failover, litestream, replace
-from conway.cluster.failover import gate, handover, pairing, placement, state, travel
+from conway.cluster.failover import epochs, gate, handover, orders, pairing, placement, state, travel
+from conway.cluster.failover.machine import Primary, kept
 from conway.errors import Away, Transient
 from conway.journal import steps, tasks
-from conway.runtime import Runtime
+from conway.runtime import Runtime, steer
 from conway.runtime.tool import Call
 from conway.settings.home import Home
 from conway.tasks import intake
@@ -90,6 +93,72 @@ def test_a_task_that_lost_its_workdir_is_told_once_and_keeps_its_past(nodes):
     move(standby, primary)
     assert not waits(primary, began)  # it did nothing there, and is back with its files
     assert not (primary.home.work / "3").exists()
+
+
+def test_whatever_left_files_on_the_other_machine_is_told_so(nodes):
+    primary, standby = nodes
+
+    def told(rt, task):
+        try:
+            return bool(waits(rt, task))
+        except steps.Superseded:
+            return True
+
+    def works(rt, task):
+        steps.add(rt.journal, task.id, state="done", tool="bash", effect="local", intent_at=time.time(), ok=True)
+
+    photo = [inbox.Attachment("receipt.jpg", b"x")]
+    sent, late = (inbox.prepare(primary, "Read it", photo, tasks.Origin("telegram", key))() for key in "ab")
+    answered, ended, parent = task(primary), task(primary), task(primary)
+    steps.note(primary.journal, answered.id, "owner", "reply", inbox.with_files("Here", ["receipt.jpg"]))
+    child = tasks.create_subtask(primary.journal, parent, "A part")
+    works(primary, child)
+    works(primary, ended)
+    primary.journal.update("tasks", ended.id, state="done")
+    move(primary, standby)
+    steer.reply(standby, ended.id, "And once more")
+    for each in (sent, answered, ended, child, parent):
+        assert told(standby, each) and not told(standby, each)
+    works(standby, ended)
+    move(standby, primary)
+    assert [told(primary, each) for each in (sent, late, ended)] == [False, False, True]
+    move(primary, standby)
+    assert told(standby, late)  # though it sat out a whole takeover
+
+
+@pytest.mark.parametrize(
+    ("was", "becomes"),
+    [(Primary(following=True), "waiting"), (Primary(), "waiting"), (Primary(promised=True), "queued")],
+)
+def test_a_forced_detach_does_not_repeat_what_the_standby_may_have_done(nodes, was, becomes):
+    primary = nodes[0]
+    queued = task(primary, steps=["true"], node="any")
+    state.save(primary.home, "primary", kept(was))
+    said = orders.detach(primary, force=True)
+    assert tasks.get(primary.journal, queued.id).state == becomes and ("wait for you" in said) == (becomes == "waiting")
+
+
+def test_a_journal_that_was_fetched_just_before_the_standby_died_is_made_to_fit(nodes):
+    primary, standby = nodes
+    mine = task(primary)
+    move(primary, standby)
+    replace.copy(standby.home.journal, incoming := primary.home.run / "incoming.db")
+    handover.install(primary, incoming)
+    orders.detach(primary, force=True)
+    assert tasks.get(primary.journal, mine.id).workdir == mine.workdir
+
+
+def test_only_what_arrives_is_a_sign_of_life(nodes):
+    """A Litestream that has outlived its supervisor goes on deleting old pulses for five minutes."""
+    home = nodes[1].home
+    (folder := epochs.root(home) / "data-1/ltx/0").mkdir(parents=True)
+    seen = [epochs.signs(home, 1)]
+    for name, text in (("09-09.ltx", ""), ("0a-0a.ltx.tmp", "x"), ("0a-0a.ltx.tmp", "xx"), ("0a-0a.ltx", "xx")):
+        (folder / name).write_text(text)
+        seen.append(epochs.signs(home, 1))
+    time.sleep(0.02)  # for the coarse clock of file times
+    (folder / "09-09.ltx").unlink()
+    assert len(set(seen)) == 5 and epochs.signs(home, 1) == seen[-1]
 
 
 def test_files_travel_both_ways_and_secrets_do_not(nodes, conway):

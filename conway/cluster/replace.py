@@ -107,24 +107,26 @@ def free_workdirs(home: Home, after: int) -> None:
             shutil.move(path, folder)
 
 
-def doubt(journal: Journal) -> int:
+def doubt(journal: Journal, why: str = LAG) -> int:
     """Work that was open may have gone further than the copy shows. It waits for the owner; returns how much."""
     with journal.write(durable=True):
         found = journal.all(Task, "SELECT * FROM tasks WHERE state IN ('queued', 'running')")
         for task in found:
-            tasks.move(journal, task, _doubt(journal, task))
+            tasks.move(journal, task, _doubt(journal, task, why))
     return len(found)
 
 
-def _doubt(journal: Journal, task: Task) -> Next:
+def _doubt(journal: Journal, task: Task, why: str) -> Next:
     step = steps.last(journal, task.id)
     if step and step.state in ("new", "choosing", "chosen", "executing") and (step.tool or task.routine_at is not None):
         columns: dict[str, Any] = {"effect": "outside", "intent_at": step.intent_at or time.time(), "approved": None}
         if not step.tool:
             given = task.spec.steps[task.routine_at or 0]
             columns |= {"tool": given.tool, "args": given.args, "author": "pinned" if given.sandbox else "owner"}
-        output = f"{LAG}, so its outcome is unknown."
-        steps.save(journal, step, state="unknown", receipt="unknown", output=output, **columns)
+        output = f"{why}, so its outcome is unknown."
+        steps.save(
+            journal, step, state="unknown", receipt="unknown", output=output, attempt=step.attempt + 1, **columns
+        )
         what = action(steps.get(journal, step.id))
-        return Next("waiting", f"{LAG}. Step {step.n}, and later ones, may have happened:\n{what}", "resolve")
-    return Next("waiting", f"{LAG}, and this task may have run since. Approve it to let it go on.", "approval")
+        return Next("waiting", f"{why}. Step {step.n}, and later ones, may have happened:\n{what}", "resolve")
+    return Next("waiting", f"{why}, and this task may have run since. Approve it to let it go on.", "approval")

@@ -43,14 +43,18 @@ def make_durable(home: Home) -> None:
                 flush(Path(folder, name))
 
 
-def signs(home: Home, epoch: int) -> tuple[int, int]:
-    """This changes whenever a transaction, or a part of one, arrives."""
+def signs(home: Home, epoch: int) -> tuple[str, int]:
+    """This changes whenever a transaction, or a part of one, arrives.
+
+    Deleting old ones does not count, since a Litestream that has outlived its supervisor goes on doing that.
+    """
     folder = root(home) / f"data-{epoch}/ltx/0"
-    changed = size = 0
+    newest, size = "", 0
     with suppress(FileNotFoundError):
-        changed = folder.stat().st_mtime_ns
-        size = sum((folder / name).stat().st_size for name in os.listdir(folder) if name.endswith(".tmp"))
-    return changed, size
+        names = os.listdir(folder)
+        newest = max((name for name in names if name.endswith(".ltx")), default="")
+        size = sum((folder / name).stat().st_size for name in names if name.endswith(".tmp"))
+    return newest, size
 
 
 def latest(home: Home, after: int) -> Path | None:

@@ -2,13 +2,14 @@
 
 import shutil
 import time
+from contextlib import closing
 from pathlib import Path
 
-from conway.agent.types import OPEN
 from conway.cluster import replace
 from conway.cluster.failover import state, travel
 from conway.cluster.failover.state import Role
 from conway.journal import outbox
+from conway.journal.db import Journal
 from conway.runtime import Runtime, locks
 
 KEPT_JOURNALS = 3
@@ -39,20 +40,14 @@ def arrive(rt: Runtime, node: Role) -> bool:
     """Call before leading. It does nothing unless the other node led last, and may be cut short at any point."""
     journal, new = rt.journal, state.folder(rt.home) / "new"
     rt.refresh()  # keys may have been synced since this process started
-    last = journal.rows("SELECT node, last_task, at FROM takeovers ORDER BY id DESC LIMIT 1")
-    leader, inherited, since = last[0] if last else ("primary", 0, 0)
+    last = journal.rows("SELECT node, last_task FROM takeovers ORDER BY id DESC LIMIT 1")
+    leader, inherited = last[0] if last else ("primary", 0)
     with journal.write(durable=True):
         replace.note_home(journal)
         if leader == node:
             return False
         kept = travel.unpack(rt, node, everything=node == "standby" or new.exists())
         replace.free_workdirs(rt.home, inherited)
-        journal.run("DELETE FROM moved")  # those did nothing over there, and are back with their files
-        journal.run(
-            f"INSERT INTO moved SELECT id FROM tasks t WHERE state IN {OPEN} AND workdir LIKE '/%' "
-            "AND EXISTS (SELECT 1 FROM steps WHERE task_id = t.id AND intent_at >= ?)",
-            since,
-        )
         journal.run("UPDATE tasks SET due_at = 0 WHERE state = 'queued' AND reason LIKE 'Waiting for the %'")
         journal.insert("takeovers", node=node, last_task=replace.last_task(journal), at=time.time())
         files = f" Files that the standby changed have replaced this machine's, which are kept in {kept}."
@@ -60,3 +55,10 @@ def arrive(rt: Runtime, node: Role) -> bool:
     new.unlink(missing_ok=True)
     rt.refresh()
     return True
+
+
+def write_off(rt: Runtime) -> str:
+    """The standby's journal is gone, and may have been ahead of this one. Returns what to tell the owner."""
+    with closing(Journal(rt.home, rt.mask)) as journal:  # a command's own is shut while the node is not active
+        waiting = replace.doubt(journal, "The standby's journal is lost")
+    return f" The standby may have run open tasks, so they wait for you: {waiting}." if waiting else ""

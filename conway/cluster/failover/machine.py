@@ -184,6 +184,11 @@ def acknowledged(p: Primary, before: Primary, started: float, lease: float) -> P
     return p._replace(promised=False, gating=0 if before.promised else p.epoch, until=started + lease)
 
 
+def may_be_behind(p: Primary) -> bool:
+    """It has handed the work over, or has not learnt since it started whether the standby took it."""
+    return not p.promised and p.until == NEVER
+
+
 def passes(superseded: bool, started: float, lease: float, now: float) -> bool:
     """The gate's last look, once the standby has a pulse that was committed after `started` and after the intent."""
     return not superseded and now < started + lease

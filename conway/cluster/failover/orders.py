@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from conway.cluster.failover import control, state
+from conway.cluster.failover import control, machine, state
+from conway.cluster.failover.machine import Primary
 from conway.errors import ConwayError
 from conway.runtime import Runtime, locks
 from conway.settings.home import Home
@@ -50,6 +51,5 @@ def detach(rt: Runtime, force: bool) -> str:
             raise ConwayError(
                 "The standby may be active. Start `conway up` first; or if it is off for good, add --force."
             )
-        primary.detach(rt)
-        return "The standby is detached."
+        return primary.detach(rt, machine.may_be_behind(Primary(*state.saved(rt.home, "primary"))))
     return str(control.ask(rt.home, "detach", force))

@@ -50,21 +50,29 @@ def init(rt: Runtime, target: str, options: list[str], program: str, confined: b
     brings_work = not paired and replace.last_task(rt.journal) > 0
     request = {"key": (folder / "key.pub").read_text(), "brings_work": brings_work, "confined": confined}
     there = _remote(login, program, "accept", request)
+    waiting = handover.write_off(rt) if paired and _lost_work(home, there["seen"]) else ""
     link.Address(*where, there["host_keys"], there["root"], login, program).write(home)
     link.try_key(home)
     if paired:
-        return "The standby is set up again."
+        return f"The standby is set up again.{waiting}"
     adopts = not brings_work and tuple(there["seen"]) > handover.position(rt)
     if adopts:
         (folder / "new").touch()
     else:  # whatever the standby remembers from before is behind this journal
         with rt.journal.write(durable=True):
             rt.journal.run("UPDATE pulse SET epoch = max(epoch, ?) + 1", there["epoch"])
+            rt.journal.run("DELETE FROM health WHERE part = 'backup'")
     state.save(home, "primary", kept(Primary(following=adopts, promised=not adopts)))
     steps = ["`conway standby sync`"] + ["`conway standby run` on the standby"] * (not there["running"])
     steps += ["`conway up`"] * (not locks.cluster_is_up(home)) + ["`conway failback`"] * adopts
     first = "This machine will take up the standby's journal." if adopts else "The standby is set up."
     return f"{first} Next: {', then '.join(steps[adopts:])}."
+
+
+def _lost_work(home: Home, seen: list[int]) -> bool:
+    """Whether the standby was rebuilt, and may have worked before that. It will let any journal lead."""
+    promised = Primary(*state.saved(home, "primary")).promised
+    return not any(seen) and not promised and (control.status(home) or {})["lease_s"] is None
 
 
 def become_standby(rt: Runtime) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from conway.agent.spec import Spec
 from conway.agent.types import Step, Task
+from conway.channels import inbox
 from conway.cluster.failover.state import Role
 from conway.errors import Away
 from conway.journal import steps, tasks
@@ -12,9 +13,11 @@ from conway.runtime import Runtime
 from conway.settings.schema import Settings
 
 MOVED = (
-    "This task moved to another machine. Files that earlier steps left in the workdir are not here. "
-    "Their outside effects stand, so do not repeat those. Revise the plan for what is left."
+    "This task moved to another machine. Attachments and other files that were put into the workdir before are not "
+    "here; if you need one and cannot get it again, ask the owner. The outside effects of earlier steps stand, so do "
+    "not repeat those. Revise the plan for what is left."
 )
+ATTACHED = inbox.with_files("", [""])  # the words by which a goal or a reply lists its files
 
 
 def belongs_to(named: str | None, author: Role) -> str | None:
@@ -63,7 +66,8 @@ def place(rt: Runtime, node: Role, task: Task, step: Step) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     elif node == "standby" and folder.is_absolute() and not folder.is_dir():
         raise Away(f"Waiting for the primary, because the standby has no folder {folder}")
-    if step.state != "evaluating" and journal.value("SELECT 1 FROM moved WHERE task_id = ?", task.id):
+    by_model = task.routine_at is None and step.state != "evaluating"
+    if by_model and folder.is_absolute() and _left_files(journal, node, task):
         _replan(journal, task, step)
 
 
@@ -73,12 +77,29 @@ def author(journal: Journal, root: Task) -> Role:
     return "standby" if leader == "standby" and root.source == "terminal" else "primary"
 
 
+def _left_files(journal: Journal, node: Role, task: Task) -> bool:
+    """Whether files may have reached its workdir on the other machine, since it was last told of a move."""
+    found = journal.value(
+        """
+        WITH written (step, at) AS (
+            SELECT 0, created_at FROM tasks WHERE id = ?1 AND instr(goal, ?2)
+            UNION ALL
+            SELECT id, coalesce(intent_at, created_at) FROM steps
+            WHERE task_id IN (SELECT id FROM tasks WHERE root_id = ?1)
+            AND (intent_at IS NOT NULL OR (author = 'owner' AND instr(output, ?2)))
+        )
+        SELECT 1 FROM written
+        WHERE step > (SELECT coalesce(max(id), -1) FROM steps WHERE task_id = ?3 AND tool = 'moved')
+        AND ?4 != coalesce((SELECT node FROM takeovers WHERE at <= written.at ORDER BY id DESC LIMIT 1), 'primary')
+        """,
+        task.root_id, ATTACHED, task.id, node,
+    )  # fmt: skip
+    return bool(found)
+
+
 def _replan(journal: Journal, task: Task, step: Step) -> None:
     """This step has done nothing yet, and may count on the lost files. The news takes its place."""
     with journal.write():
-        journal.run("DELETE FROM moved WHERE task_id = ?", task.id)
-        if task.routine_at is not None:
-            return
         steps.save(
             journal, step, state="done", author="conway", tool="moved", args={}, thought="", output=MOVED, ok=True
         )

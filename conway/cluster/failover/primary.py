@@ -13,7 +13,7 @@ from conway.cluster.children import children
 from conway.cluster.failover import control, handover, link, machine, state
 from conway.cluster.failover.gate import LAPSED, Pulse
 from conway.cluster.failover.machine import NEVER, Hello, Primary, Reply
-from conway.cluster.failover.standby import TROUBLE, summary
+from conway.cluster.failover.standby import TROUBLE, alarm, summary
 from conway.cluster.failover.state import Permit, clock
 from conway.cluster.failover.travel import Packer
 from conway.cluster.supervisor import Supervisor
@@ -27,6 +27,12 @@ ALARM = (
     "The primary has lost touch with its standby, and has paused. If the standby lives, it takes over and says so. "
     "If it is gone for good, run `conway standby detach --force` on the primary, or send /detach."
 )
+ALARM_FOLLOWING = (
+    "The primary has lost touch with its standby, which has the work. If the standby is down, nothing runs until it "
+    "is back. If it is gone for good, run `conway standby detach --force` on the primary."
+)
+DETACHED = "The standby is detached. The primary goes on alone."
+UNARMED = "It is still not armed, and the primary goes on alone. `conway status` says why."
 UNWATCHED = "It gets the journal, but `conway standby run` does not answer there, so it would not take over."
 RISK = "The standby cannot be reached. If it is alive it may be active, and then both would do the same work."
 
@@ -44,7 +50,7 @@ class PrimaryNode:
         self._epoch, self._replicating_since = 0, NEVER
         self._reply: Reply | None = None
         self._news: dict[str, Any] = {}
-        self._started = self._fine_at = clock()
+        self._explained_at = self._fine_at = clock()
         self._heard_at = self._unfit_until = self._idle_at = NEVER
         self._unheard, self._problem, self._alarmed = "", "", False
         self._working = any(child.process for child in cluster.children)
@@ -124,8 +130,7 @@ class PrimaryNode:
             if not self._unheard and not self._over.is_set():
                 log.warning("The standby cannot be reached: %s", error)
             self._unheard = str(error)
-            if clock() < self.p.until and clock() - self._heard_at > terms.seal:  # its sshd goes on without it
-                health.record(rt.journal, "standby", UNWATCHED, tell=True)
+            self._note_health(None)
             return
         reply, last = Reply(*news["reply"]), self._reply
         self._change(lambda p: machine.told(p, reply))
@@ -133,14 +138,26 @@ class PrimaryNode:
             log.info("%s", summary(reply.phase, reply.armed, reply.unable))
         self._reply, self._news, self._heard_at, self._unheard = reply, news, clock(), ""
         if reply.lead and ask == "detach":
-            self._detach()
+            self._detach(behind=False)
         elif reply.lead and self._working:
             self._note_health(reply)
 
-    def _note_health(self, reply: Reply) -> None:
-        problem = f"It is not armed: {reply.unable}. The primary goes on alone." if reply.unable else None
-        if problem or reply.armed:
-            health.record(self.rt.journal, "standby", problem, tell=True)
+    def _note_health(self, reply: Reply | None) -> None:
+        """The owner must never believe in a standby that would not take over."""
+        now = clock()
+        if not self.p.promised or (reply and reply.unable):
+            self._explained_at = now
+        if reply and reply.armed:
+            problem = None
+        elif reply and reply.unable:
+            problem = f"It is not armed: {reply.unable}. The primary goes on alone."
+        elif reply is None and now < self.p.until and now - self._heard_at > self.terms.seal:
+            problem = UNWATCHED  # its sshd goes on without it
+        elif now - self._explained_at > machine.FIRST_UPLOAD * self.terms.seal:
+            problem = UNARMED
+        else:
+            return
+        health.record(self.rt.journal, "standby", problem, tell=True)
 
     def _beat(self, timeout: float | None = None) -> None:
         before = self.p
@@ -158,13 +175,11 @@ class PrimaryNode:
 
     def _raise_alarm(self) -> None:
         p, now = self.p, clock()
-        if p.following or p.promised or now < p.until or now - self._heard_at < self.terms.lease:
+        if p.promised or now < p.until or now - self._heard_at < self.terms.lease:
             self._fine_at, self._alarmed = now, False
         elif not self._alarmed and now - self._fine_at > self.terms.seal - self.terms.lease and self._unheard:
-            from conway.tasks.deliver import alarm
-
             self._fine_at = now + 30  # when to try again, should this machine be offline
-            alarm(self.rt, ALARM)
+            alarm(self.rt, ALARM_FOLLOWING if p.following else ALARM)
             self._alarmed = True
 
     def _lead(self) -> None:
@@ -219,10 +234,12 @@ class PrimaryNode:
         self._replicator.tend()
         self._epoch, self._replicating_since = epoch, clock()
 
-    def _detach(self) -> None:
+    def _detach(self, behind: bool) -> str:
         with self._lock:
-            self._over.set()
-            detach(self.rt)
+            try:
+                return detach(self.rt, behind)
+            finally:
+                self._over.set()
 
     def _answer(self, what: str, argument: Any) -> Any:
         p, reply = self.p, None if self._unheard else self._reply
@@ -250,13 +267,13 @@ class PrimaryNode:
             self._change(lambda p: p._replace(ask="detach"))
             self._over.wait(self.terms.lease)
         with self._lock:
-            if not self._over.is_set() and not force:
+            if self._over.is_set():
+                return DETACHED
+            if not force:
                 self._change(lambda p: p._replace(ask=""))
                 risk = "This machine's journal is behind the standby's." if p.following else RISK
                 raise ConwayError(f"{risk} If the standby is off for good, add --force.")
-            if not self._over.is_set():
-                self._detach()
-        return "The standby is detached. The primary goes on alone."
+            return self._detach(machine.may_be_behind(self.p))
 
     def _status(self, p: Primary, reply: Reply | None) -> dict[str, Any]:
         now = clock()
@@ -278,8 +295,12 @@ class PrimaryNode:
         }  # fmt: skip
 
 
-def detach(rt: Runtime) -> None:
+def detach(rt: Runtime, behind: bool) -> str:
+    """Returns what to tell the owner."""
+    waiting = handover.write_off(rt) if behind else ""
     (state.folder(rt.home) / "primary.json").unlink()
+    handover.arrive(rt, "primary")  # it may just have fetched the standby's journal
     shutil.rmtree(state.folder(rt.home), ignore_errors=True)
     rt.journal.run("DELETE FROM health WHERE part = 'standby'")
     rt.journal.run("UPDATE outbox SET due_at = 0 WHERE closed_at IS NULL")
+    return DETACHED + waiting

@@ -4,7 +4,7 @@ import logging
 import shutil
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -16,9 +16,10 @@ from conway.cluster.failover.machine import Hello, Standby
 from conway.cluster.failover.state import Permit, clock
 from conway.cluster.failover.travel import Packer
 from conway.cluster.supervisor import Supervisor
-from conway.errors import ConwayError
+from conway.errors import ConwayError, Refused, Transient
 from conway.journal.db import migrations
 from conway.runtime import Runtime
+from conway.settings.load import load
 
 log = logging.getLogger(__name__)
 LEADING = ("active", "draining")
@@ -41,13 +42,22 @@ def summary(phase: str, armed: bool, unable: str) -> str:
     return f"The standby is not armed: {unable or 'it waits for the primary to upload the journal'}."
 
 
+def alarm(rt: Runtime, text: str) -> None:
+    """From a supervisor, which may have started long before the owner's channel was set up."""
+    from conway.tasks import deliver
+
+    with suppress(ConwayError):
+        rt.config = load(rt.home)
+    deliver.alarm(rt, text)
+
+
 class StandbyNode:
     def __init__(self, rt: Runtime, stop: threading.Event) -> None:
         self.rt, self.home, self.stop = rt, rt.home, stop
         self._lock = threading.RLock()
         self._cluster: Supervisor | None = None
         self._packer = Packer(rt, "standby")
-        self._signs = (0, 0)
+        self._signs = ("", 0)
         self._size, self._format, self._own_format = 0, 0, len(migrations())
         self._promised = threading.Event()
         self._hello = TypeAdapter(tuple[Hello, int, int])
@@ -126,9 +136,13 @@ class StandbyNode:
         """What the phase calls for. It may be slow, so the lock is not held, and the primary is still answered."""
         s = self.s
         if s.phase == "restoring":
-            ok = self._restore(s)
+            problem = self._restore(s)
             with self._lock:
-                self._become(machine.restored(self.s, clock(), ok))
+                self._become(machine.restored(self.s, clock(), not problem))
+            if problem:
+                log.error("%s", problem)
+                with suppress(Transient, Refused):
+                    alarm(self.rt, self.rt.mask(problem))
             s = self.s
         if s.phase in LEADING:
             self._lead(s.epoch)
@@ -142,7 +156,8 @@ class StandbyNode:
                 if self.s[:2] == s[:2]:
                     draft.replace(epochs.offer(self.home))
 
-    def _restore(self, s: Standby) -> bool:
+    def _restore(self, s: Standby) -> str | None:
+        """Returns why it failed, if it did."""
         incoming = self.home.run / "incoming.db"
         try:
             if source := epochs.latest(self.home, after=s.led):
@@ -156,10 +171,9 @@ class StandbyNode:
                     replace.doubt(journal)
             handover.install(self.rt, incoming)
         except TROUBLE as error:
-            log.error("The standby cannot take over: %s", error)
             replace.discard(incoming)
-            return False
-        return True
+            return f"The standby cannot take over: {error}"
+        return None
 
     def _lead(self, epoch: int) -> None:
         rt = self.rt

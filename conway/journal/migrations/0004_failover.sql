@@ -14,11 +14,6 @@ CREATE TABLE takeovers (
     at        REAL NOT NULL     -- by that node's clock
 );
 
--- Tasks whose files stayed on the other machine, until the model has been told so.
-CREATE TABLE moved (
-    task_id INTEGER PRIMARY KEY REFERENCES tasks
-);
-
 -- The owner's files that the other machine needs, with secrets masked.
 CREATE TABLE files (
     name TEXT PRIMARY KEY, -- conway.toml, CRON.json, HEARTBEAT.md, or a task file's path as CRON.json gives it
