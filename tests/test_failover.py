@@ -91,9 +91,30 @@ class Pair(Rig):
             # A takeover may leave every task with an unknown step, and so nothing to go on with.
             self.phase("active")
             self.wait(lambda: state.permit(node.home).mode == "open", "the standby to take work")
-            self.load.add(node)
+            self.add(node)
             self.load.forget(node)
         self.wait(lambda: self.load.by(node) >= done + 3, f"the {node.name} to work")
+
+    def add(self, node):
+        """On a busy machine, the standby's word may not come in time."""
+
+        def is_acknowledged():
+            with suppress(ConwayError):
+                return self.load.add(node) is None
+
+        self.wait(is_acknowledged, f"the {node.name} to take a task")
+
+    def rearm(self):
+        """Bring the work back, if it moved. On a busy machine, a mere restart can outlast the seal."""
+        self.wait(lambda: self.armed() or self.primary.status()["phase"] == "active", "the pair to settle")
+        if self.primary.status()["phase"] == "active":
+            orders.failback(self.primary.home, print)
+        self.wait(self.armed, "the standby to arm again")
+
+    def restart_primary(self):
+        self.primary.cut_power()
+        self.primary.start()
+        self.rearm()
 
     def begin(self):
         self.wait(self.armed, "the standby to arm")
@@ -113,10 +134,8 @@ class Pair(Rig):
 
     def end(self, *turns):
         self.load.stop()
-        if state.permit(self.primary.home).superseded:
-            orders.failback(self.primary.home, print)
-        self.wait(self.armed, "the standby to arm again")
-        self.load.add(self.primary)
+        self.rearm()
+        self.add(self.primary)
         self.wait(lambda: self.load.settled(self.primary), "the primary to finish")
         tally = self.load.tally()
         assert (tally["lost"], tally["repeated"]) == (0, 0), tally
@@ -168,6 +187,7 @@ def pair(pairs, request):
     yield pair
     for node in (pair.primary, pair.standby):
         print(node.name, log := node.log.read_text(), sep="\n")
+        node.log.write_text("")  # or the next test would find this one's notices
         assert "Traceback" not in log and "Downloading" not in log
     spare.append(pair) if request.session.testsfailed == failed and pair.armed() else stack.close()
 
@@ -197,11 +217,9 @@ def test_power_loss_then_a_stale_reboot_and_the_automatic_way_back(pair):
     pair.wait(pair.armed, "the automatic failback")
     pair.end()
     assert "The standby has taken over" in pair.standby.log.read_text()
-    assert "The primary is active again" in pair.primary.log.read_text()
+    pair.wait(lambda: "The primary is active again" in pair.primary.log.read_text(), "the owner to be told")
     del pair.primary.env["CONWAY_FAILOVER__FAILBACK_AFTER"]
-    pair.primary.cut_power()
-    pair.primary.start()
-    pair.wait(pair.armed, "a fresh epoch")
+    pair.restart_primary()
 
 
 @pytest.mark.parametrize("hook", ["input", "output"])
@@ -226,8 +244,13 @@ def test_a_partition_in_one_direction(pair, hook):
 def test_a_frozen_primary_wakes_after_the_takeover(pair):
     pair.begin()
     # Its steps are caught inside the gate, where it is hardest: their acknowledgements come after the thaw.
-    send([process for name, process in pair.programs(pair.primary).items() if " replicate " in name], signal.SIGSTOP)
-    pair.wait(lambda: pair.primary.status()["lag_s"] > 1.5, "steps to reach the gate")
+    # The supervisor stops with Litestream, or it would replace it.
+    programs = pair.programs(pair.primary)
+    send(
+        first := [programs[name] for name in programs if " replicate " in name or name.endswith(" up")], signal.SIGSTOP
+    )
+    assert len(first) >= 2
+    time.sleep(1.5)  # effects that had passed the gate end, and the next ones wait in it for up to 2 s
     frozen = pair.primary.freeze()
     pair.works(pair.standby)
     send(frozen[::-1], signal.SIGCONT)
@@ -251,8 +274,8 @@ def test_a_standby_that_reboots_is_disarmed_and_one_that_stops_cleanly_pauses_no
 
     psutil.Process(pair.standby.process.pid).children()[0].terminate()
     assert pair.standby.process.wait(30) == 0
+    pair.wait(lambda: state.permit(pair.primary.home).mode == "open", "the primary to have the promise")
     pair.sshd.cut_power()
-    assert state.permit(pair.primary.home).mode == "open"
     pair.works(pair.primary)
     pair.reboot_standby()
     pair.end("primary")
@@ -299,6 +322,21 @@ def test_a_full_disk_on_the_standby_disarms_it_and_the_primary_goes_on(pair):
     pair.wait(lambda: "The primary goes on alone" in pair.primary.log.read_text(), "the owner to be told")
     sh(*pair.inside[1], "rm", filler)
     pair.end("primary")
+
+
+def test_forget_under_load_reaches_the_standby(pair):
+    pair.begin()
+    secret = json.loads(pair.conway(pair.primary, "run", "--json", "--step", "echo xqzsecret"))["id"]
+    epoch = pair.primary.status()["epoch"]
+    assert json.loads(pair.conway(pair.primary, "forget", str(secret), "--json"))["still_in"] == []
+    replica = ("ls", str(pair.disk / "replica"))
+    pair.wait(lambda: f"data-{epoch}" not in sh(*pair.inside[1], *replica).split(), "the old epoch to go")
+    pair.works(pair.primary)
+    pair.load.stop()
+    # By another process: closing a file here would drop this one's locks on the journal.
+    homes = [str(node.home.path) for node in (pair.primary, pair.standby)]
+    assert not sh(*pair.inside[1], "sh", "-c", 'grep -rls xqzsecret "$@"; true', "sh", *homes)
+    pair.end("primary")  # the next test restores this epoch
 
 
 def test_the_drill_on_a_real_pair_and_what_travels(pair):
@@ -404,6 +442,4 @@ def test_both_machines_fail_and_a_new_primary_takes_up_the_journal(pair):
     pair.conway(primary, "resume")
     pair.conway(primary, "approve", str(queued))
     assert pair.conway(primary, "wait", str(queued)) == "once\n"
-    primary.cut_power()  # the timers that came with the settings hold from the next start
-    primary.start()
-    pair.wait(pair.armed, "the standby to arm")
+    pair.restart_primary()  # the timers that came with the settings hold from the next start

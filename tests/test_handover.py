@@ -1,6 +1,7 @@
 """The gate, and what a node makes of the other's journal: files, folders and whose work is whose."""
 
 import json
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,8 @@ from conway.agent import prompts
 from conway.agent.spec import make_spec
 from conway.channels import inbox
 from conway.cluster import failover, litestream, replace
-from conway.cluster.failover import epochs, gate, handover, orders, pairing, placement, state, travel
-from conway.cluster.failover.machine import Primary, kept
+from conway.cluster.failover import epochs, gate, handover, link, orders, pairing, placement, state, travel
+from conway.cluster.failover.machine import Primary, Standby, kept
 from conway.errors import Away, Transient
 from conway.journal import steps, tasks
 from conway.runtime import Runtime, steer
@@ -22,6 +23,7 @@ from conway.settings.home import Home
 from conway.tasks import intake
 from conway.tasks.execute import execute
 from tests.harness import until
+from tests.standins.server import Response
 
 
 @pytest.fixture
@@ -138,6 +140,38 @@ def test_a_forced_detach_does_not_repeat_what_the_standby_may_have_done(nodes, w
     assert tasks.get(primary.journal, queued.id).state == becomes and ("wait for you" in said) == (becomes == "waiting")
 
 
+@pytest.mark.parametrize(("seen", "becomes"), [([0, 0], "waiting"), ([3, 0], "queued")], ids=["rebuilt", "the same"])
+def test_nor_does_pairing_again_with_a_standby_that_had_the_work(nodes, monkeypatch, seen, becomes):
+    primary = nodes[0]
+    queued = task(primary, steps=["true"], node="any")
+    state.save(primary.home, "primary", kept(Primary(following=True)))
+    link.Address("me", "127.0.0.1", 22, [], "/replica", [], "conway").write(primary.home)
+    monkeypatch.setattr(pairing, "_remote", lambda *_: {"host_keys": [], "root": "/replica", "seen": seen})
+    monkeypatch.setattr(link, "try_key", lambda home: None)
+    pairing.init(primary, "me@127.0.0.1", ["-F", "/dev/null"], "conway")
+    assert tasks.get(primary.journal, queued.id).state == becomes
+
+
+@pytest.mark.parametrize(
+    ("node", "was", "said"),
+    [
+        ("primary", Primary(following=True), "which has the work"),
+        ("primary", Primary(promised=True), "still not armed"),
+        ("standby", Standby("sealed", epoch=3, led=2, seal=1), "cannot take over"),
+    ],
+)
+def test_the_owner_hears_when_the_pair_is_no_safeguard(conway, open_runtime, serve, node, was, said):
+    home, slack = open_runtime().home, serve(lambda request: Response(body="ok"))
+    conway.configure('[failover]\nlease = "1s"\nseal = "1.2s"')
+    conway.env["SLACK_WEBHOOK_URL"] = slack.url
+    state.save(home, node, kept(was))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        link.Address("me", *deaf.getsockname(), [], "/replica", [], "conway").write(home)
+        conway.spawn(*(["up"] if node == "primary" else ["standby", "run"]))
+        until(lambda: any(said in request.body.decode() for request in slack.requests))
+
+
 def test_a_journal_that_was_fetched_just_before_the_standby_died_is_made_to_fit(nodes):
     primary, standby = nodes
     mine = task(primary)
@@ -146,6 +180,24 @@ def test_a_journal_that_was_fetched_just_before_the_standby_died_is_made_to_fit(
     handover.install(primary, incoming)
     orders.detach(primary, force=True)
     assert tasks.get(primary.journal, mine.id).workdir == mine.workdir
+
+
+def test_journals_that_a_handover_left_behind_expire(nodes, monkeypatch):
+    primary, standby = nodes
+    tasks.create(primary.journal, "xqzgoal", make_spec({}, "test"), tasks.Origin())
+    for _ in range(4):
+        move(primary, standby)
+
+    def copies():
+        handover.expire(standby.home)
+        handover.expire_own(standby)
+        return len({path.parent for path in standby.home.path.rglob("*.db*") if b"xqzgoal" in path.read_bytes()})
+
+    assert copies() == 4
+    monkeypatch.setattr(handover, "KEPT_FOR", -1)
+    assert copies() == 0
+    move(primary, standby)
+    assert tasks.get(standby.journal, 1).goal == "xqzgoal"
 
 
 def test_only_what_arrives_is_a_sign_of_life(nodes):

@@ -6,18 +6,36 @@ from contextlib import suppress
 import psutil
 
 from conway.cluster import supervisor
+from conway.cluster.failover import control
+from conway.cluster.failover.state import role
 from conway.memory import forget
 from conway.runtime import Runtime, locks
 
 TRIES = 3
 RESTARTS_WITHIN = 5.0
+RENEWS_WITHIN = 30.0
 
 
 def empty_log(rt: Runtime) -> list[str]:
+    """Returns what is still owed."""
+    return _between_epochs(rt) if role(rt.home) == "primary" else _under_a_backup(rt)
+
+
+def _between_epochs(rt: Runtime) -> list[str]:
+    """The supervisor does it. The standby is patient with a fresh epoch's upload, and then drops the old epoch."""
+    control.ask(rt.home, "renew")
+    deadline = time.monotonic() + RENEWS_WITHIN
+    while True:
+        owed: list[str] = rt.journal.get(forget.OWED, [])
+        if ("log" not in owed and forget.is_replicated(rt)) or time.monotonic() > deadline:
+            return owed
+        time.sleep(0.05)
+
+
+def _under_a_backup(rt: Runtime) -> list[str]:
     """Litestream is frozen meanwhile and then killed. The supervisor starts another, which sends the journal whole.
 
     Killing it first would let that one start too soon. If the frozen one held a lock, the next is caught before it can.
-    Returns what is still owed.
     """
     old = None
     for _ in range(TRIES):

@@ -51,8 +51,19 @@ def install(home: Home, incoming: Path, kind: str) -> Path | None:
 def draft(home: Home, incoming: Path, mask: Callable[[str], str]) -> Journal:
     """Open a copy that is not yet in place."""
     _vet(incoming)
+    return _open(home, incoming, mask)
+
+
+def empty(home: Home) -> None:
+    discard(blank := home.run / "incoming.db")
+    _open(home, blank, str).close()
+    copy(blank, home.journal)
+    discard(blank)
+
+
+def _open(home: Home, path: Path, mask: Callable[[str], str]) -> Journal:
     stand_in = Home(home.path)
-    stand_in.journal = incoming
+    stand_in.journal = path
     return Journal(stand_in, mask)
 
 

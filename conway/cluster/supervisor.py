@@ -69,7 +69,7 @@ class Supervisor:
             child.argv, stdin=subprocess.PIPE, cwd=self.home.run, env=child.env, start_new_session=True
         )
         child.process, child.started = process, time.monotonic()
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):  # a full disk must not end the supervisor
             born = psutil.Process(process.pid).create_time()
             (self.home.run / f"{child.name}.pid").write_text(f"{process.pid} {born}")
         while not child.ready() and process.poll() is None and time.monotonic() - child.started < 5:

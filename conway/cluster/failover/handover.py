@@ -6,13 +6,14 @@ from contextlib import closing
 from pathlib import Path
 
 from conway.cluster import replace
-from conway.cluster.failover import state, travel
+from conway.cluster.failover import epochs, state, travel
 from conway.cluster.failover.state import Role
 from conway.journal import outbox
 from conway.journal.db import Journal
 from conway.runtime import Runtime, locks
+from conway.settings.home import Home
 
-KEPT_JOURNALS = 3
+KEPT_JOURNALS, KEPT_FOR = 3, 7 * 86400
 NEWS = {
     "standby": "The standby has taken over. Host actions wait for the primary, unless they say node: any.",
     "primary": "The primary is active again.",
@@ -32,8 +33,22 @@ def busy(rt: Runtime) -> bool:
 
 def install(rt: Runtime, incoming: Path) -> None:
     replace.install(rt.home, incoming, "handover")
-    for old in sorted((rt.home.path / "kept").glob("handover-*"))[:-KEPT_JOURNALS]:
-        shutil.rmtree(old)
+    expire(rt.home)
+
+
+def expire(home: Home) -> None:
+    """Journals that were replaced may hold what the owner has had forgotten since."""
+    kept = sorted((home.path / "kept").glob("handover-*"))
+    for old in kept:
+        if old not in kept[-KEPT_JOURNALS:] or time.time() - old.stat().st_mtime > KEPT_FOR:
+            shutil.rmtree(old)
+
+
+def expire_own(rt: Runtime) -> None:
+    """The same goes for a cold standby's own journal. Call it only while a later epoch is complete."""
+    if rt.journal.value("SELECT max(at) < ? FROM takeovers", time.time() - KEPT_FOR):
+        epochs.make_durable(rt.home)
+        replace.empty(rt.home)
 
 
 def arrive(rt: Runtime, node: Role) -> bool:

@@ -10,31 +10,20 @@ from typing import Any
 
 from conway.cluster import litestream, replace
 from conway.cluster.children import children
-from conway.cluster.failover import control, handover, link, machine, state
+from conway.cluster.failover import control, handover, link, machine, notices, state
 from conway.cluster.failover.gate import LAPSED, Pulse
 from conway.cluster.failover.machine import NEVER, Hello, Primary, Reply
-from conway.cluster.failover.standby import TROUBLE, alarm, summary
-from conway.cluster.failover.state import Permit, clock
+from conway.cluster.failover.notices import alarm, summary
+from conway.cluster.failover.state import TROUBLE, Permit, clock
 from conway.cluster.failover.travel import Packer
 from conway.cluster.supervisor import Supervisor
 from conway.errors import ConwayError, Transient
 from conway.journal import health
 from conway.journal.db import migrations
+from conway.memory import forget
 from conway.runtime import Runtime
 
 log = logging.getLogger(__name__)
-ALARM = (
-    "The primary has lost touch with its standby, and has paused. If the standby lives, it takes over and says so. "
-    "If it is gone for good, run `conway standby detach --force` on the primary, or send /detach."
-)
-ALARM_FOLLOWING = (
-    "The primary has lost touch with its standby, which has the work. If the standby is down, nothing runs until it "
-    "is back. If it is gone for good, run `conway standby detach --force` on the primary."
-)
-DETACHED = "The standby is detached. The primary goes on alone."
-UNARMED = "It is still not armed, and the primary goes on alone. `conway status` says why."
-UNWATCHED = "It gets the journal, but `conway standby run` does not answer there, so it would not take over."
-RISK = "The standby cannot be reached. If it is alive it may be active, and then both would do the same work."
 
 
 class PrimaryNode:
@@ -56,9 +45,11 @@ class PrimaryNode:
         self._working = any(child.process for child in cluster.children)
 
     def run(self) -> None:
-        """Until Conway stops, or the standby is detached."""
+        """Until Conway stops, the standby is detached, or a fresh epoch is asked for."""
         self._publish()
         litestream.forget(self.home)
+        with suppress(*TROUBLE):
+            forget.scrub(self.rt, ["log"])  # now, while Litestream is not running
         with control.serving(self.home, self._answer):
             for chore in (self._talk, self._beat, self._raise_alarm):
                 threading.Thread(target=self._repeat, args=(chore,), daemon=True, name=chore.__name__).start()
@@ -141,6 +132,7 @@ class PrimaryNode:
             self._detach(behind=False)
         elif reply.lead and self._working:
             self._note_health(reply)
+            handover.expire(self.home)
 
     def _note_health(self, reply: Reply | None) -> None:
         """The owner must never believe in a standby that would not take over."""
@@ -152,9 +144,9 @@ class PrimaryNode:
         elif reply and reply.unable:
             problem = f"It is not armed: {reply.unable}. The primary goes on alone."
         elif reply is None and now < self.p.until and now - self._heard_at > self.terms.seal:
-            problem = UNWATCHED  # its sshd goes on without it
+            problem = notices.UNWATCHED  # its sshd goes on without it
         elif now - self._explained_at > machine.FIRST_UPLOAD * self.terms.seal:
-            problem = UNARMED
+            problem = notices.UNARMED
         else:
             return
         health.record(self.rt.journal, "standby", problem, tell=True)
@@ -179,7 +171,7 @@ class PrimaryNode:
             self._fine_at, self._alarmed = now, False
         elif not self._alarmed and now - self._fine_at > self.terms.seal - self.terms.lease and self._unheard:
             self._fine_at = now + 30  # when to try again, should this machine be offline
-            alarm(self.rt, ALARM_FOLLOWING if p.following else ALARM)
+            alarm(self.rt, notices.ALARM_FOLLOWING if p.following else notices.ALARM)
             self._alarmed = True
 
     def _lead(self) -> None:
@@ -245,6 +237,8 @@ class PrimaryNode:
         p, reply = self.p, None if self._unheard else self._reply
         if what == "status":
             return self._status(p, reply)
+        if what == "renew":  # `up` makes another of these, which the standby takes for a restart
+            return self._over.set()
         if what == "detach":
             return self._leave(p, reply, argument)
         if reply is None:
@@ -267,11 +261,11 @@ class PrimaryNode:
             self._change(lambda p: p._replace(ask="detach"))
             self._over.wait(self.terms.lease)
         with self._lock:
-            if self._over.is_set():
-                return DETACHED
+            if state.role(self.home) is None:
+                return notices.DETACHED
             if not force:
                 self._change(lambda p: p._replace(ask=""))
-                risk = "This machine's journal is behind the standby's." if p.following else RISK
+                risk = "This machine's journal is behind the standby's." if p.following else notices.RISK
                 raise ConwayError(f"{risk} If the standby is off for good, add --force.")
             return self._detach(machine.may_be_behind(self.p))
 
@@ -303,4 +297,4 @@ def detach(rt: Runtime, behind: bool) -> str:
     shutil.rmtree(state.folder(rt.home), ignore_errors=True)
     rt.journal.run("DELETE FROM health WHERE part = 'standby'")
     rt.journal.run("UPDATE outbox SET due_at = 0 WHERE closed_at IS NULL")
-    return DETACHED + waiting
+    return notices.DETACHED + waiting

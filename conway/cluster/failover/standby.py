@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import sqlite3
 import threading
 from contextlib import closing, suppress
 from typing import Any
@@ -13,42 +12,17 @@ from conway.cluster import litestream, replace
 from conway.cluster.children import children
 from conway.cluster.failover import control, epochs, handover, machine, obstacles, state
 from conway.cluster.failover.machine import Hello, Standby
-from conway.cluster.failover.state import Permit, clock
+from conway.cluster.failover.notices import SUMMARIES, alarm, summary
+from conway.cluster.failover.state import TROUBLE, Permit, clock
 from conway.cluster.failover.travel import Packer
 from conway.cluster.supervisor import Supervisor
 from conway.errors import ConwayError, Refused, Transient
 from conway.journal.db import migrations
 from conway.runtime import Runtime
-from conway.settings.load import load
 
 log = logging.getLogger(__name__)
 LEADING = ("active", "draining")
 STOPPING = "it is stopping"
-TROUBLE = (ConwayError, OSError, sqlite3.Error)
-SUMMARIES = {
-    "sealed": "The standby has sealed the epoch, and is waiting out the primary's lease.",
-    "restoring": "The standby is restoring the journal.",
-    "active": "The standby is active.",
-    "draining": "The standby is active, and hands back once its running steps end.",
-    "offering": "The standby is handing the journal back.",
-}
-
-
-def summary(phase: str, armed: bool, unable: str) -> str:
-    if phase in SUMMARIES:
-        return SUMMARIES[phase]
-    if armed:
-        return "The standby is armed."
-    return f"The standby is not armed: {unable or 'it waits for the primary to upload the journal'}."
-
-
-def alarm(rt: Runtime, text: str) -> None:
-    """From a supervisor, which may have started long before the owner's channel was set up."""
-    from conway.tasks import deliver
-
-    with suppress(ConwayError):
-        rt.config = load(rt.home)
-    deliver.alarm(rt, text)
 
 
 class StandbyNode:
@@ -61,7 +35,7 @@ class StandbyNode:
         self._size, self._format, self._own_format = 0, 0, len(migrations())
         self._promised = threading.Event()
         self._hello = TypeAdapter(tuple[Hello, int, int])
-        self._problem = ""
+        self._problem, self._expire_at = "", 0.0
         self.s = Standby(*state.saved(self.home, "standby"))
 
     def run(self) -> None:
@@ -148,6 +122,10 @@ class StandbyNode:
             self._lead(s.epoch)
             return
         self._stand_down()
+        if s.phase == "watching" and s.complete == s.epoch and clock() > self._expire_at:
+            self._expire_at = clock() + 3600
+            handover.expire(self.home)
+            handover.expire_own(self.rt)
         if s.phase == "offering" and not epochs.offer(self.home).exists():
             self._packer.pack()
             replace.discard(draft := state.folder(self.home) / "draft.db")
@@ -162,10 +140,10 @@ class StandbyNode:
         try:
             if source := epochs.latest(self.home, after=s.led):
                 litestream.restore(self.rt.config, litestream.Replica(source.as_uri()), incoming)
-            elif s.led:  # the primary failed while it took the work back
+            elif s.led and handover.position(self.rt)[0] == s.led:  # the primary failed while it took the work back
                 replace.copy(self.home.journal, incoming)
             else:
-                raise ConwayError("the primary has never uploaded the journal")
+                raise ConwayError("it has no complete copy of the journal")
             if s.lagging:
                 with closing(replace.draft(self.home, incoming, self.rt.mask)) as journal:
                     replace.doubt(journal)
