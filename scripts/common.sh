@@ -3,6 +3,27 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 
+enabled_servers() {
+    [ -d /run/systemd/system ] || return 0
+    systemctl list-unit-files --state=enabled --no-legend 'redis-server.*' 'ssh.*' 'dovecot.*' | cut -d' ' -f1 || true
+}
+
+# Debian starts a server as it installs it, and at every boot. Conway and its tests start private ones, so that is undone.
+apt_install() {
+    local as_root=(env DEBIAN_FRONTEND=noninteractive) before unit
+    if [ "$(id -u)" != 0 ]; then
+        command -v sudo >/dev/null || { echo "There is no sudo. As root, run: apt-get install $*" >&2; exit 2; }
+        as_root=(sudo "${as_root[@]}")
+    fi
+    echo "Installing $*" >&2
+    before=$(enabled_servers)
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" SYSTEMD_OFFLINE=1 apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+    for unit in $(enabled_servers); do
+        grep -qxF "$unit" <<<"$before" || "${as_root[@]}" systemctl --quiet disable "$unit" >&2
+    done
+}
+
 # install_system "DEBIAN PACKAGES" "HOMEBREW PACKAGES"
 install_system() {
     local missing=() package
@@ -13,12 +34,7 @@ install_system() {
         for package in $1; do
             dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
         done
-        [ ${#missing[@]} -gt 0 ] || return 0
-        echo "Installing ${missing[*]}" >&2
-        local as_root=(env DEBIAN_FRONTEND=noninteractive)
-        [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
-        "${as_root[@]}" apt-get update -qq >&2
-        "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+        [ ${#missing[@]} -eq 0 ] || apt_install "${missing[@]}"
     else
         echo "No apt or Homebrew here. Make sure that these are installed: $1" >&2
     fi
@@ -34,6 +50,7 @@ install_python() {
         uv=$root/.uv/bin/uv
         [ -x "$uv" ] || { python3 -m venv "$root/.uv" && "$root/.uv/bin/pip" install -q uv >&2; }
     fi
+    echo "Installing Python packages into $venv" >&2
     [ -x "$venv/bin/python" ] || "$uv" venv -q --python '>=3.11' "$venv"
     for file; do "$uv" pip install -q --python "$venv" --compile-bytecode -r "$file"; done
     "$uv" pip install -q --python "$venv" --no-deps -e "$root"
