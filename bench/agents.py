@@ -1,4 +1,4 @@
-"""Conway and similar agents on the same scripted tasks: python -m bench.agents [PEERS_DIR]"""
+"""Conway and similar agents on the same scripted tasks: python -m bench.agents [PEERS_DIR [AGENT ...]]"""
 
 import json
 import os
@@ -27,6 +27,16 @@ SHORT = ["ls", "wc -l < data.txt > count.txt", "cat count.txt"]
 LONG = [*(f"sed -n '{n * 20 + 1},{n * 20 + 20}p' data.txt" for n in range(22)), *SHORT]
 DATA = "".join(f"{n:04} {uuid.uuid5(uuid.NAMESPACE_OID, str(n))} order shipped to the warehouse\n" for n in range(500))
 RUNS = 5
+TOKEN = "made-up-token-for-a-gateway-on-loopback"
+# nanobot's own commands do not wait on its gateway, which takes messages over a WebSocket.
+NANOBOT_CLIENT = f"""
+import json
+from websockets.sync.client import connect
+with connect("ws://127.0.0.1:8765/?token={TOKEN}") as gateway:
+    gateway.send({GOAL!r})
+    while json.loads(gateway.recv())["event"] != "turn_end":
+        pass
+"""
 OFFLINE = {
     "DO_NOT_TRACK": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -43,43 +53,49 @@ class Agent:
     files: dict
     cold: list  # one task with nothing running
     daemon: list
-    warm: list | None = None  # one task through the daemon, where the command line can do that
+    warm: list  # one task through the daemon, as a whole command: the client may be another program
     env: dict = field(default_factory=dict)
 
 
 def agents(url, peers):
     run = ["run", GOAL, "--workdir", "."]
     keys = {".conway/.env": f"ANTHROPIC_API_KEY={KEY}\nANTHROPIC_BASE_URL={url}"}
-    yield "conway", Agent(Path(PROGRAM), "work", keys, run, ["up"], run)
+    yield "conway", Agent(Path(PROGRAM), "work", keys, run, ["up"], [PROGRAM, *run])
     if peers is None:
         return
     config = {
         "agents": {"defaults": {"model": f"anthropic/{MODEL}"}},
         "providers": {"anthropic": {"apiKey": KEY, "apiBase": url}},
+        "channels": {"websocket": {"token": TOKEN}},
     }
     tokenizer = {"TIKTOKEN_CACHE_DIR": str(next(peers.glob("tokenizers/litellm/*/tokenizers")))}
     ask = ["agent", "-s", "cli:SESSION", "-m", GOAL]
     files = {".nanobot/config.json": config}
-    yield "nanobot", Agent(peers / "nanobot/bin/nanobot", ".nanobot/workspace", files, ask, ["gateway"], env=tokenizer)
+    program, client = peers / "nanobot/bin/nanobot", [peers / "nanobot/bin/python", "-c", NANOBOT_CLIENT]
+    yield "nanobot", Agent(program, ".nanobot/workspace", files, ask, ["gateway"], client, tokenizer)
     config = {
         "model": {"provider": "anthropic", "default": MODEL, "base_url": f"{url}/anthropic"},
         "model_catalog": {"enabled": False},
+        "terminal": {"cwd": "~/work"},  # or its gateway would work in the home
     }
-    files = {".hermes/config.yaml": config, ".hermes/.env": f"ANTHROPIC_API_KEY={KEY}"}
-    yield "hermes", Agent(peers / "hermes/bin/hermes", "work", files, ["-z", GOAL], ["gateway", "run"])
+    files = {".hermes/config.yaml": config, ".hermes/.env": f"ANTHROPIC_API_KEY={KEY}\nAPI_SERVER_KEY={TOKEN}"}
+    client = ["curl", "-fsS", "--oauth2-bearer", TOKEN, "--json", json.dumps({"input": GOAL})]
+    client.append("http://127.0.0.1:8642/v1/responses")
+    yield "hermes", Agent(peers / "hermes/bin/hermes", "work", files, ["-z", GOAL], ["gateway", "run"], client)
     config = {
         "agents": {"defaults": {"model": {"primary": f"anthropic/{MODEL}"}}},
         "models": {"catalogRefresh": {"enabled": False}, "providers": {"anthropic": {"baseUrl": url, "apiKey": KEY}}},
-        "gateway": {"mode": "local", "bind": "loopback", "auth": {"mode": "token", "token": "made-up-token"}},
+        "gateway": {"mode": "local", "bind": "loopback", "auth": {"mode": "token", "token": TOKEN}},
         "update": {"checkOnStart": False},
         "telemetry": {"enabled": False},
     }
-    ask, program = (
-        ["agent", "--session-id", "SESSION", "--json", "-m", GOAL],
-        peers / "openclaw/node_modules/.bin/openclaw",
-    )
+    ask = ["agent", "--session-id", "SESSION", "--json", "-m", GOAL]
+    program = peers / "openclaw/node_modules/.bin/openclaw"
     files = {".openclaw/openclaw.json": config}
-    yield "openclaw", Agent(program, ".openclaw/workspace", files, [*ask, "--local"], ["gateway", "run"], ask)
+    yield (
+        "openclaw",
+        Agent(program, ".openclaw/workspace", files, [*ask, "--local"], ["gateway", "run"], [program, *ask]),
+    )
 
 
 class Trial:
@@ -97,8 +113,8 @@ class Trial:
         self.env |= OFFLINE | agent.env
 
     @contextmanager
-    def started(self, args):
-        argv = [self.agent.program, *(arg.replace("SESSION", str(uuid.uuid4())) for arg in args)]
+    def started(self, command):
+        argv = [str(word).replace("SESSION", str(uuid.uuid4())) for word in command]
         with self.log.open("a") as log:
             process = subprocess.Popen(
                 argv, cwd=self.workdir, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -108,11 +124,11 @@ class Trial:
         finally:
             end_tree(process)
 
-    def task(self, args, commands):
+    def task(self, argv, commands, cached=False):
         (count := self.workdir / "count.txt").unlink(missing_ok=True)
-        self.provider.load(commands, CHECK)
+        self.provider.load(commands, CHECK, cached)
         typed = time.monotonic()
-        with self.started(args) as process:
+        with self.started(argv) as process:
             assert process.wait(300) == 0 and count.read_text().strip() == "500", self.log.read_text()[-2000:]
         served = self.provider.served
         acting = [call for call in served if call.acting]
@@ -124,13 +140,16 @@ class Trial:
             "step_ms": 1000 * median(later.arrived - call.answered for call, later in pairwise(acting)),
         }
 
-    def typical(self, args, commands):
-        runs = [self.task(args, commands) for _ in range(RUNS)]
+    def typical(self, argv, commands, pause=0):
+        runs = []
+        for _ in range(RUNS):
+            runs.append(self.task(argv, commands))
+            time.sleep(pause)
         return {key: median(run[key] for run in runs) for key in runs[0]}
 
     def help_seconds(self):
         typed = time.monotonic()
-        with self.started(["--help"]) as process:
+        with self.started([self.agent.program, "--help"]) as process:
             process.wait()
         return time.monotonic() - typed
 
@@ -147,25 +166,27 @@ class Trial:
 
     def measure(self):
         agent = self.agent
-        first = self.task(agent.cold, SHORT)
-        short = self.typical(agent.cold, SHORT)
-        long = self.task(agent.cold, LONG)
+        cold = [agent.program, *agent.cold]
+        first = self.task(cold, SHORT)
+        short = self.typical(cold, SHORT)
+        cached = self.task(cold, SHORT, cached=True)
+        long = self.task(cold, LONG)
         found = {
             "first_task_request_kb": first["request_kb"],
             "request_kb": short["request_kb"],
             "usd_3_steps": short["usd"],
+            "usd_3_steps_cached": cached["usd"],
             "usd_25_steps": long["usd"],
             "step_ms": short["step_ms"],
             "step_ms_25_steps": long["step_ms"],
             "cold_first_request_s": short["first_request_s"],
             "help_s": median(self.help_seconds() for _ in range(RUNS)),
         }
-        with self.started(agent.daemon) as daemon:
+        with self.started([agent.program, *agent.daemon]) as daemon:
             found |= self.idle(daemon)
-            if agent.warm:
-                warm = self.typical(agent.warm, SHORT)
-                found |= {"warm_first_request_s": warm["first_request_s"], "warm_step_ms": warm["step_ms"]}
-        return found
+            # What a daemon does after it has answered must not be timed as part of the next task.
+            warm = self.typical(agent.warm, SHORT, pause=2)
+        return found | {"warm_first_request_s": warm["first_request_s"], "warm_step_ms": warm["step_ms"]}
 
 
 def enter_offline_namespace():
@@ -180,12 +201,15 @@ def main():
     enter_offline_namespace()
     found = {}
     with Provider() as provider:
-        for name, agent in agents(provider.url, peers):
+        known = dict(agents(provider.url, peers))
+        if unknown := set(sys.argv[2:]) - set(known):
+            sys.exit(f"No agent {', '.join(unknown)}. There are: {', '.join(known)}")
+        for name in sys.argv[2:] or known:
             with tempfile.TemporaryDirectory() as home:
-                found[name] = Trial(agent, Path(home), provider).measure()
+                found[name] = Trial(known[name], Path(home), provider).measure()
             print(name, found[name], file=sys.stderr)
-    ours, theirs = found["conway"], [figures for name, figures in found.items() if name != "conway"]
-    best = {key: min((peer[key] for peer in theirs if key in peer), default=0) for key in ours}
+    ours, theirs = found.get("conway", {}), [figures for name, figures in found.items() if name != "conway"]
+    best = {key: min((peer[key] for peer in theirs), default=0) for key in ours}
     print(json.dumps(found | {"conway_to_best": {key: ours[key] / best[key] for key in ours if best[key]}}))
 
 

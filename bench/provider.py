@@ -24,9 +24,10 @@ class Served:
 
 
 class Provider(Server):
-    def load(self, commands, check):
-        """Start a task, with an empty cache."""
-        self.commands, self.check, self.served, self.cache = list(commands), check, [], set()
+    def load(self, commands, check, cached=False):
+        """Start a task, with an empty cache or with what the last one left there."""
+        self.commands, self.check, self.served = list(commands), check, []
+        self.cache = self.cache if cached else set()
         self.requests.clear()
 
     def handle(self, request):
