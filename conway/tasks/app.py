@@ -3,7 +3,6 @@
 Messages carry only ids. Each is published after the commit that it tells of, and any may be lost or doubled.
 """
 
-import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,13 +15,13 @@ from conway.journal import health, outbox
 from conway.runtime import Runtime
 from conway.runtime.tool import Call
 from conway.tasks import ingest, queue, recovery, stage
+from conway.tasks.broker import Light
 from conway.tasks.choose import choose
 from conway.tasks.deliver import deliver
 from conway.tasks.evaluate import evaluate
 from conway.tasks.execute import execute
 
-log = logging.getLogger(__name__)
-app = Celery("conway")
+app = Celery("conway", task_cls=Light)
 rt = cast(Runtime, None)  # set by the process that starts a worker
 _chores: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -53,7 +52,8 @@ def publish(step_id: int, state: str) -> None:
     first, *rest = list(STAGES.values())[list(STAGES).index(state) :]
     # Flower shows this in place of the arguments.
     label = rt.journal.value("SELECT 'task ' || task_id || ', step ' || n FROM steps WHERE id = ?", step_id)
-    _send(first, step_id, argsrepr=label, chain=[later.si(step_id).set(argsrepr=label) for later in reversed(rest)])
+    chain = [later.si(step_id).set(argsrepr=label) for later in reversed(rest)]
+    first.apply_async((step_id,), argsrepr=label, chain=chain)
 
 
 def pump(alone: bool = False) -> None:
@@ -68,7 +68,7 @@ def pump(alone: bool = False) -> None:
     for task, names in ((deliver_task, outbox.due_channels(rt.journal)), (ingest_task, ingest.due(rt))):
         for name in names:
             if not _chores[f"{task.name} {name}"].locked():
-                _send(task, name)
+                task.delay(name)
 
 
 @app.task(name="conway.tick", send_events=False)  # type: ignore[untyped-decorator]
@@ -106,10 +106,3 @@ def _alone(name: str, work: Callable[[], None]) -> None:
             work()
         finally:
             _chores[name].release()
-
-
-def _send(task: Any, argument: int | str, **options: Any) -> None:
-    try:
-        task.apply_async((argument,), **options)
-    except Exception as error:  # whatever the broker's trouble, the journal still has the work
-        log.warning("The broker did not take %s: %s", task.name, error)

@@ -1,18 +1,45 @@
 """How Celery is set up, in every process that uses it."""
 
 import hashlib
+import logging
 import platform
 import threading
+import uuid
+from functools import cache
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 
 from conway.runtime.broker import connection_options
 from conway.settings.load import Config
 
+log = logging.getLogger(__name__)
 TICK = 1.0
 THREADS = 1024  # made only when needed, so room for the highest `concurrency` and every chore costs nothing
 IN_PROCESS = "memory://localhost/"
+_publishing = threading.Lock()
+
+
+class Light(Task):  # type: ignore[misc]
+    """A task whose message may be lost, since the journal still has the work."""
+
+    def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> None:
+        """With one queue and no results there is nothing to route or to declare, which is most of Celery's time."""
+        producer, queue = _outlet(self.app)
+        task_id = options.pop("task_id", None) or str(uuid.uuid4())
+        message = self.app.amqp.as_task_v2(
+            task_id, self.name, args, kwargs, kwargsrepr="", **options | {"ignore_result": True}
+        )
+        try:
+            with _publishing:
+                producer.publish(message.body, routing_key=queue, headers=message.headers, **message.properties)
+        except Exception as error:
+            log.warning("The broker did not take %s: %s", self.name, error)
+
+
+@cache
+def _outlet(app: Celery) -> tuple[Any, str]:
+    return app.amqp.Producer(app.connection_for_write(), auto_declare=False), app.conf.task_default_queue
 
 
 def url(config: Config) -> str:
@@ -59,6 +86,8 @@ def consume(app: Celery, hostname: str, **options: Any) -> threading.Thread:
 
         def on_ready(self) -> None:
             super().on_ready()
+            if self.event_dispatcher:
+                self.event_dispatcher.buffer_limit = 200
             if self.flushing:  # it has reconnected
                 self.flushing.cancel()
             self.flushing = self.timer.call_repeatedly(TICK, self._flush_events) if self.hub else None
