@@ -24,4 +24,6 @@ def printable(text: str) -> str:
 
 
 def dollars(usd: float) -> str:
+    if usd < 0:
+        return f"-{dollars(-usd)}"
     return f"${usd:,.2f}" if usd >= 1 or usd == 0 else f"${usd:.4f}"

@@ -76,7 +76,8 @@ class Task:
 
     @property
     def title(self) -> str:
-        return self.goal.partition("\n")[0][:100]
+        line = self.goal.partition("\n")[0]
+        return line if len(line) <= 100 else line[:99] + "…"
 
 
 @dataclass(frozen=True)
