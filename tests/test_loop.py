@@ -119,6 +119,12 @@ def test_a_repeated_failing_command_is_stopped_within_8_model_calls(conway, mode
     assert len(model.turns) <= 8
 
 
+def test_a_hasty_judge_does_not_turn_different_steps_into_one_failure(conway, model):
+    model.script(bash("ls"), bash("pwd"), bash("cat a"), bash("cat b"), bash("cat c"), bash("touch made"))
+    model.judge = verdict()
+    assert conway.run("Make it", "--check", "test -f made")["proof"] == "checks"
+
+
 def test_polling_loop(conway, model):
     model.script(plan(), bash("echo pending"))
     task = conway.run("Wait for it", code=1)

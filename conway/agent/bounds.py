@@ -15,7 +15,7 @@ def exceeded(steps: Sequence[Step]) -> str | None:
     """Why the task must stop, given its steps since the owner last stepped in."""
     last = steps[-REPEATS:]
     if len(last) == REPEATS:
-        failing = all(step.state == "failed" or step.feedback for step in last)
+        failing = all(step.state == "failed" or _refuted(step) for step in last)
         same_action = len({_action(step) for step in last}) == 1
         same_error = len({_error(step) for step in last}) == 1 and _error(last[0])
         if failing and (same_action or same_error):
@@ -37,5 +37,10 @@ def _action(step: Step) -> str:
     return f"{step.tool} {sorted(step.args.items())}"
 
 
+def _refuted(step: Step) -> str | None:
+    """What was said against the model's own claim. After a command, it was only the judge that spoke too soon."""
+    return step.feedback if step.tool == "message" else None
+
+
 def _error(step: Step) -> str:
-    return (step.feedback or step.output).strip()
+    return (_refuted(step) or step.output).strip()
