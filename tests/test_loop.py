@@ -81,6 +81,13 @@ def test_a_follow_up_is_neither_proven_nor_vetoed_by_the_first_requests_checks(c
     assert conway.wait(1, code=3)["state"] == "review"
 
 
+def test_a_claim_that_the_judge_rejects_reaches_the_owner_with_the_failing_check(conway, model):
+    model.script("It is made.")
+    model.judge = verdict("failed", 0.1)
+    reason = conway.run("Make it", "--check", "test -f made", code=3)["reason"]
+    assert "It is made." in reason and "Not done. The check `test -f made` fails" in reason
+
+
 def test_a_broken_guard_vetoes_done(conway, model):
     (conway.work / "keep").touch()
     model.script(plan("test -f new", "test -f keep"), bash("mv keep new"), "Done.", bash("touch keep"), "Done now.")

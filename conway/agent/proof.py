@@ -79,7 +79,8 @@ def decide(
         return Next("review", f"{message}\n\nThe judge gave no verdict.", "review") if insists else Next()
     if not claims_done(verdict):
         if message is not None and (verdict.status == "failed" or insists):
-            return Next("waiting", f"{message}\n\nThe judge: {verdict.reason}", "answer")
+            parts = veto(checks), message, f"The judge: {verdict.reason}"
+            return Next("waiting", "\n\n".join(filter(None, parts)), "answer")
         return Next()
 
     if objection := veto(checks):
