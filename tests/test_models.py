@@ -79,6 +79,12 @@ def test_an_outage_is_a_wait_and_no_failure_of_the_task(conway, model):
     assert conway.sql("SELECT count(*) FROM calls WHERE error NOT NULL AND cost_usd = 0") == [(2,)]
 
 
+def test_an_invented_argument_is_not_taken_for_a_misspelt_host(conway, model):
+    model.script(plan(), bash("ls", steps=["look"]))
+    result = conway.run("Do it", code=1)["result"]
+    assert "unknown key 'steps'" in result and "host" not in result
+
+
 def test_malformed_calls_are_bounded_failures(conway, model):
     bad = [call("teleport"), call("bash", cmd="ls"), ToolCall("bash", "ls"), bash("a\0b"), bash("\ud800")]
     model.script(plan(), *bad, Response(write_claude("No.", stop="refusal")))

@@ -43,7 +43,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
     if problem["type"] == "extra_forbidden":
         *parents, name = problem["loc"]
-        nearest = difflib.get_close_matches(str(name), _keys(model, parents), n=1, cutoff=0)
+        nearest = difflib.get_close_matches(str(name), _keys(model, parents), n=1)
         return f"unknown key '{key}'" + (f"; the nearest valid one is '{nearest[0]}'" if nearest else "")
     message = problem["msg"].removeprefix("Value error, ").partition(" or instance of ")[0]
     return f"{key}: {message}" if key else message
