@@ -34,6 +34,7 @@ def test_a_row_is_replicated_though_it_fills_the_log_to_where_sqlite_would_resta
         assert restored.execute("SELECT name FROM files").fetchall() == [("big",)]
     rt.journal.put("between restarts", 1)
     assert rt.journal.value("PRAGMA wal_autocheckpoint") == 0
+    assert open_runtime().journal.value("PRAGMA wal_autocheckpoint") == 0  # a migration comes before any write
     litestream.forget(rt.home)
     rt.journal.put("alone", 1)
     assert rt.journal.value("PRAGMA wal_autocheckpoint") == 1000

@@ -50,6 +50,7 @@ class Journal:
             )
             self._db.row_factory = sqlite3.Row
             self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON")
+            self._share_log()
             self._migrate()
         except sqlite3.DatabaseError as error:
             raise ConwayError(f"Cannot open the journal {home.journal}: {error}") from None
