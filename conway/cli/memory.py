@@ -82,6 +82,7 @@ def forget(
     """Remove a task's content from the journal and every index, for good."""
     from pathlib import Path
 
+    from conway.cluster.failover.state import role
     from conway.cluster.forget import empty_log
     from conway.journal import tasks
     from conway.memory import forget as forgetting
@@ -97,7 +98,7 @@ def forget(
         progress(f"Task {task.id} is forgotten.")
         if not task.parent_id and tasks.has_own_workdir(rt.journal, task) and any(Path(task.workdir).glob("*")):
             progress(f"The files that it made are still in {task.workdir}")
-    if forgetting.is_replicated(rt):
+    if forgetting.is_replicated(rt) or role(rt.home):
         progress("Backups and a standby's copies that were made before now still hold it, until they expire.")
     for place in owed:
         progress(f"A trace may be left in {PLACES[place]}. Run this again to finish.", "yellow")

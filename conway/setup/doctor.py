@@ -195,5 +195,5 @@ def _cluster(rt: Runtime) -> Iterator[Finding]:
         if getattr(rt.settings, section).enabled and (problem := ports.problem(rt.config, section, wait=5)):
             yield Finding(section, "fail", problem, f"Set another {section}.port in {rt.home.toml}.")
     for part, problem in found["health"].items():
-        if problem:
+        if problem and part not in ("web", "flower"):
             yield Finding(part, "warn", problem, "The running Conway reports this, and clears it once it works.")
