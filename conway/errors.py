@@ -14,7 +14,7 @@ class Transient(Exception):
 
 
 class Away(Transient):
-    """The machine that a step needs is absent. Its task goes back into the queue, so that it holds no slot."""
+    """The machine or channel that a step needs is absent. Its task goes back into the queue, to hold no slot."""
 
 
 class Refused(Exception):

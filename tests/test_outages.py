@@ -5,7 +5,6 @@ import time
 import pytest
 
 from conway.journal import health, outbox, tasks
-from conway.runtime import locks
 from conway.tasks import ingest, jobs
 from conway.tasks.deliver import deliver
 from tests import linear_desk
@@ -103,19 +102,18 @@ def test_a_channel_that_the_owner_has_left_is_no_longer_red(conway, slack, open_
     assert not problems(rt)
 
 
-def test_a_notify_that_waits_for_its_channel_shows_in_the_status_and_holds_no_slot(
-    conway, slack, open_runtime, monkeypatch
-):
+@pytest.mark.parametrize("wait", [0, 3600])
+def test_a_notify_that_waits_for_its_channel_shows_in_the_status_and_holds_no_slot(conway, slack, open_runtime, wait):
     conway.configure("concurrency = 1")
     post = {"tool": "notify", "args": {"message": "Hello"}}
     write_jobs(conway, routine(conway, "a", post), routine(conway, "b", "true"))
-    monkeypatch.setattr(locks, "cluster_is_up", lambda home: True)
-    slack.faults = [Response(status=503)] * 99
+    slack.faults = [Response(status=503, headers={"Retry-After": wait} if wait else {})] * 99
     jobs.tick(rt := open_runtime(), at("06-01 07:00"))
     jobs.tick(rt, at("06-01 08:00"))
     for _ in range(12):
         one_stage(rt)
     assert tasks.get(rt.journal, 2).state == "done" and "503" in problems(rt)["to slack"]
+    assert tasks.get(rt.journal, 1).due_at > time.time() + wait - 60
     slack.faults.clear()
     rt.journal.run("UPDATE tasks SET due_at = 0")
     work(rt)

@@ -16,7 +16,7 @@ from conway.channels.terminal import TERMINAL
 from conway.errors import Away, Refused, Transient
 from conway.journal import health, outbox
 from conway.journal.outbox import Message
-from conway.runtime import Runtime, locks
+from conway.runtime import Runtime
 from conway.runtime.tool import Call, Intent, Tool
 from conway.settings.strict import Strict
 
@@ -68,9 +68,7 @@ def run(call: Call, args: Args) -> Outcome:
         raise
     except Transient as error:
         health.record(journal, part_of(channel.name), str(error))
-        if error.retry_after or call.task.lane == Lane.OWNER or not locks.cluster_is_up(call.rt.home):
-            raise
-        raise Away(str(error)) from None  # or a few jobs that post would hold every slot until the channel is back
+        raise Away(str(error), error.retry_after) from None  # or a few tasks that post would hold every slot
     delivered(call.rt, channel, message)
     return Outcome(f"Delivered to {_place(channel, address)}", receipt="acknowledged")
 

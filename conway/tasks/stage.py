@@ -73,7 +73,7 @@ def _postpone(call: Call, ready: StepState, error: Exception) -> None:
     if isinstance(error, Away):
         steps.save(journal, step, state=ready, waits=step.waits + 1)
         if not call.cancelled():
-            wait = min(backoff(step.waits + 1), LOOK_AGAIN_AFTER)
+            wait = max(min(backoff(step.waits + 1), LOOK_AGAIN_AFTER), backoff(1, error.retry_after))
             tasks.move(journal, task, Next("queued", str(error)), due_at=now + wait)
         if not step.waits:
             log.warning("%s", error)
