@@ -53,6 +53,7 @@ def work(rt):
 
 def tick(rt, now):
     """A tick, and all the work that it leads to."""
+    runs.drop_stale(rt, now)
     jobs.tick(rt, now)
     until(lambda: not rt.journal.value("SELECT count(*) FROM job_runs WHERE outcome = 'asking'"))
     work(rt)

@@ -483,3 +483,12 @@ def test_a_running_cluster_takes_up_edits_and_outlives_a_killed_worker(conway):
     conway.kill("worker")
     until(lambda: "just once" in conway.log.read_text())
     assert is_gone(int(pid.read_text())) and conway.sql("SELECT count(*) FROM tasks WHERE job = 'once'") == [(1,)]
+
+
+def test_a_run_that_went_stale_while_conway_was_down_does_not_start_with_it(conway, open_runtime):
+    write_jobs(conway, routine(conway, "digest", "true", schedule={"kind": "at", "at": "2020-01-01"}))
+    jobs.tick(rt := open_runtime())
+    book.switch(rt, "digest", False)
+    conway.up()
+    conway.wait(1, code=1)
+    assert outcomes(rt) == ["skipped"]

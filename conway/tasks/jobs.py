@@ -45,7 +45,6 @@ def tick(rt: Runtime, now: float | None = None) -> None:
     problem = "; ".join(problems[:5]) + ". The last good jobs keep running." if problems else None
     health.record(journal, "schedule", problem, tell=True)
     runs.settle(rt, now)
-    runs.drop_stale(rt, now)
     while runs.due(journal, now, 1) and not rt.held():
         with journal.write(durable=True):
             for entry in runs.due(journal, now, BATCH):

@@ -7,6 +7,7 @@ from typing import Any
 from conway.agent.types import Next, Step
 from conway.journal import steps, tasks
 from conway.runtime import Runtime, locks
+from conway.schedule import runs
 from conway.tools import process
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ def sweep(rt: Runtime) -> None:
                         recover(rt, steps.get(journal, step_id), "Conway could not record this step")
         elif not locks.runner_lives(rt.home, name):
             _bury(rt, name)
+    runs.drop_stale(rt, time.time())  # here, since after a restart or a sleep this comes before any task starts
 
 
 def _bury(rt: Runtime, runner: str) -> None:
