@@ -7,10 +7,12 @@ import stat
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
+from conway.runtime import workdir
 from conway.settings.home import Home
 from conway.tools import sandbox
 from tests.harness import KEY, until
@@ -76,6 +78,22 @@ def test_the_sandbox_hides_sockets_and_opens_only_what_the_owner_names(conway, s
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"/proc/self/fd/{os.open(conway.work, os.O_RDONLY)}/s")
         assert conway.run("-f", "task.md")["result"] == "a toolchain hello"
+
+
+def test_a_folder_is_searched_again_only_once_it_has_changed(tmp_path, monkeypatch):
+    home, work, listed, scandir = Home(tmp_path / "home"), tmp_path / "work", [], os.scandir
+    (work / "a/b").mkdir(parents=True)
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+    for _ in range(2):  # a change within the same tick of the disk's clock would not show
+        assert workdir.protected(home, work) == ([], [])
+    assert len(listed) == 6
+    monkeypatch.setattr(workdir, "SETTLES_IN", 0.05)
+    until(lambda: time.time() > (work / "a/b").stat().st_ctime + 0.05)
+    workdir.protected(home, work)
+    listed.clear()
+    (work / "a/b/.env").touch()
+    os.utime(work / "a/b", (0, 0))
+    assert workdir.protected(home, work) == ([str(work / "a/b/.env")], []) and listed == [str(work / "a/b")]
 
 
 @pytest.mark.parametrize("folder", ["user", ".", "user/.conway/run"])

@@ -1,8 +1,11 @@
 """A task's folder: which may be one, and how Conway reads and writes in it on the model's behalf."""
 
+import math
 import os
+import stat
 import time
-from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
 
 from conway.agent import nodes
@@ -13,6 +16,9 @@ from conway.journal.db import Journal
 from conway.settings.home import Home
 
 CLOCK_SLACK = 0.02  # file times come from a coarser clock
+SETTLES_IN = 2.0  # the coarsest of them, after which another change is sure to get another time
+# Installed packages are vast and hold none of the owner's keys, so they are not searched for files to hide.
+PACKAGES = frozenset({"node_modules", "site-packages", "__pycache__"})
 
 
 def is_hidden(name: str) -> bool:
@@ -26,13 +32,23 @@ def is_read_only(name: str) -> bool:
 def unfit(home: Home, workdir: Path) -> str | None:
     """Why the model may not be given this folder."""
     workdir = workdir.resolve()
-    for name, kept in (("your home directory", Path.home().resolve()), ("CONWAY_HOME", home.path)):
-        # By identity, since a Mac's disk answers to any spelling of a name.
-        if workdir.exists() and any(path.exists() and path.samefile(workdir) for path in (kept, *kept.parents)):
-            return f"The workdir {workdir} contains {name}. Use a folder of the task's own."
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = workdir.stat()
+        for name, kept in (("your home directory", os.path.expanduser("~")), ("CONWAY_HOME", str(home.path))):
+            # By identity, since a Mac's disk answers to any spelling of a name.
+            for path in _upwards(kept):
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    if os.path.samestat(os.stat(path), found):
+                        return f"The workdir {workdir} contains {name}. Use a folder of the task's own."
     if workdir.is_relative_to(home.path) and home.work not in workdir.parents:
         return f"The workdir {workdir} holds Conway's own files. Use a folder of the task's own."
     return None
+
+
+@cache
+def _upwards(folder: str) -> list[str]:
+    path = Path(folder).resolve()
+    return [str(above) for above in (path, *path.parents)]
 
 
 def of_commands(home: Home) -> Path:
@@ -84,26 +100,44 @@ def write(workdir: Path, name: str, data: bytes) -> None:
         raise Refused(f"{name}: {error.strerror}") from None
 
 
-def entries(workdir: Path, unreadable: list[str], skip: frozenset[str] = frozenset()) -> Iterator[os.DirEntry[str]]:
-    """Everything below a folder. It follows no link, and enters nothing protected or named in `skip`.
-
-    Folders that cannot be listed are added to `unreadable`.
-    """
-    folders = [str(workdir)]
+def protected(home: Home, workdir: Path) -> tuple[list[str], list[str]]:
+    """The paths to hide and those to make read-only, at any depth. A folder that cannot be listed is hidden."""
+    hidden: list[str] = []
+    frozen: list[str] = []
+    folders, own_disk, settled = [str(workdir)], os.stat(home.path).st_dev, time.time() - SETTLES_IN
     while folders:
         try:
-            with os.scandir(folder := folders.pop()) as listing:
-                found = list(listing)
+            found = os.lstat(folder := folders.pop())
+            # A folder's ctime moves with each new name in it, but a network or FUSE mount may not keep to that.
+            look = _sort if found.st_dev == own_disk and found.st_ctime < settled else _sort.__wrapped__
+            below, to_hide, to_freeze = look(folder, found.st_ino, found.st_ctime_ns)
         except FileNotFoundError:
+            if os.path.lexists(folder):  # only an entry went while it was being listed
+                folders.append(folder)
             continue
         except PermissionError:
-            unreadable.append(folder)
+            hidden.append(folder)
             continue
-        for entry in found:
-            yield entry
-            closed = entry.name in skip or is_hidden(entry.name) or is_read_only(entry.name)
-            if not closed and entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
+        folders += below
+        hidden += to_hide
+        frozen += to_freeze
+    return hidden, frozen
+
+
+@lru_cache(maxsize=20_000)
+def _sort(folder: str, inode: int, ctime: int) -> tuple[list[str], list[str], list[str]]:
+    below, hidden, frozen = [], [], []
+    with os.scandir(folder) as listing:
+        for entry in listing:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            plain = is_folder or entry.is_file(follow_symlinks=False)
+            if is_hidden(entry.name) or (not plain and stat.S_ISSOCK(os.lstat(entry).st_mode)):
+                hidden.append(entry.path)
+            elif is_read_only(entry.name):
+                frozen.append(entry.path)
+            elif is_folder and entry.name not in PACKAGES:
+                below.append(entry.path)
+    return below, hidden, frozen
 
 
 def expose(journal: Journal, workdir: Path) -> None:
@@ -122,12 +156,18 @@ def tainted(journal: Journal, workdir: Path) -> bool:
     return since is not None and changed_since(workdir, since)
 
 
-def changed_since(workdir: Path, since: float) -> bool:
-    since -= CLOCK_SLACK
+def changed_since(workdir: Path, since: float, patience: float = math.inf) -> bool:
+    """When in doubt, or after looking for `patience` seconds, it says yes."""
+    since, give_up_at = since - CLOCK_SLACK, time.monotonic() + patience
     try:
         # Unlike the time of modification, a file's ctime cannot be set back.
-        return workdir.stat().st_ctime >= since or any(
-            entry.stat(follow_symlinks=False).st_ctime >= since for entry in entries(workdir, [])
-        )
+        if workdir.stat().st_ctime >= since:
+            return True
+        for folder, below, files in os.walk(workdir):
+            for name in (*below, *files):
+                if os.lstat(f"{folder}/{name}").st_ctime >= since or time.monotonic() > give_up_at:
+                    return True
+            below[:] = [name for name in below if not is_hidden(name) and not is_read_only(name)]
     except OSError:
         return True
+    return False

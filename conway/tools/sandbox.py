@@ -3,12 +3,11 @@
 import json
 import os
 import shutil
-import stat
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from glob import glob
 from pathlib import Path
 
@@ -35,8 +34,6 @@ MAC_SYSTEM = (
     "/private/etc/ssl", "/private/var/db/timezone", "/private/var/db/dyld", "/private/var/select",
 )  # fmt: skip
 MAC_DATA = ("/usr/local/var", "/opt/homebrew/var")
-# Installed packages are vast and hold none of the owner's keys, so they are not searched for files to hide.
-PACKAGES = frozenset({"node_modules", "site-packages", "__pycache__"})
 
 
 def command(
@@ -48,7 +45,8 @@ def command(
     if reason := workdirs.unfit(home, workdir):
         raise Refused(reason)
     read = [folder.resolve() for folder in read if folder.exists()]
-    shown = [entry for entry in os.environ.get("PATH", "").split(":") if any(map(Path(entry).is_relative_to, read))]
+    path = os.environ.get("PATH", "").split(":")
+    shown = [entry for entry in path if any(Path(entry).is_relative_to(folder) for folder in read)]
     env = {"PATH": ":".join([*shown, SYSTEM_PATH]), "LANG": "C.UTF-8", "HOME": "/tmp", "TMPDIR": "/tmp"}
     if sys.platform == "darwin":
         scratch = Path(tempfile.gettempdir()).resolve() / f"conway-{workdir.stat().st_ino}"
@@ -59,6 +57,12 @@ def command(
 
 
 def _bubblewrap(home: Home, workdir: Path, network: bool, read: Sequence[Path]) -> list[str]:
+    own = ["--bind", str(workdir), str(workdir), *_protect(home, workdir), "--remount-ro", "/", "--chdir", str(workdir)]
+    return [*_surroundings(home, network, tuple(read)), *own]
+
+
+@lru_cache(maxsize=16)
+def _surroundings(home: Home, network: bool, read: tuple[Path, ...]) -> list[str]:
     argv = [_bwrap(), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
     argv += [*_system(network), "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     for folder in read:
@@ -66,16 +70,13 @@ def _bubblewrap(home: Home, workdir: Path, network: bool, read: Sequence[Path]) 
     for private in dict.fromkeys((Path.home().resolve(), home.path, home.sockets)):
         if any(map(private.is_relative_to, [Path("/usr"), *read])) and private not in (set(read) - {home.path}):
             argv += ["--tmpfs", str(private)]
-    argv += ["--bind", str(workdir), str(workdir), *_protect(workdir), "--remount-ro", "/"]
-    return [*argv, "--chdir", str(workdir)]
+    return argv
 
 
-@cache
 def _bwrap() -> str:
     return shutil.which("bwrap") or "/usr/local/bin/bwrap"  # a full path, since the sandbox has another PATH
 
 
-@cache
 def _system(network: bool) -> list[str]:
     argv = ["--share-net"] if network else []
     for path in (found for pattern in LINUX_SYSTEM + LINUX_NETWORK * network for found in glob(pattern)):
@@ -86,17 +87,10 @@ def _system(network: bool) -> list[str]:
     return argv
 
 
-def _protect(workdir: Path) -> list[str]:
+def _protect(home: Home, workdir: Path) -> list[str]:
     """Mounts that freeze `.git`, and hide `.env*`, sockets and what cannot be searched for them, at any depth."""
-    hidden: list[str] = []
-    frozen: list[str] = []
     try:
-        for entry in workdirs.entries(workdir, hidden, PACKAGES):
-            plain = entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False)
-            if workdirs.is_hidden(entry.name) or (not plain and stat.S_ISSOCK(os.lstat(entry).st_mode)):
-                hidden.append(entry.path)
-            elif workdirs.is_read_only(entry.name):
-                frozen.append(entry.path)
+        hidden, frozen = workdirs.protected(home, workdir)
     except OSError as error:
         raise Refused(f"The workdir cannot be searched for files to hide: {error}") from None
     if str(workdir) in hidden:
