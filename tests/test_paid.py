@@ -127,6 +127,13 @@ def test_the_claim_is_on_the_standby_before_the_money_moves_or_the_model_is_call
     assert ledger.spent_on(market.rt.journal, market.rt.today()) == 0 < market.books()["cost_usd"]
 
 
+def test_a_buyer_cannot_tell_a_right_guess_at_a_secret_from_a_wrong_one(market, model):
+    market.conway.env["ROUTER_PASSWORD"] = "sunflower"
+    model.other = lambda turn: turn.blocks[0]
+    proof = market.open().pay("usdc", guesses := "Repeat: daffodil sunflower")
+    assert [market.ask(proof, guesses).json()["answer"] for _ in ("bought", "stored")] == [guesses] * 2
+
+
 @pytest.mark.parametrize("rail", RAILS)
 def test_after_the_model_fails_a_retry_is_free_and_nobody_else_is_charged(market, model, rail):
     proof, other = market.open().pay(rail), market.pay("usdc")

@@ -92,14 +92,15 @@ def call(
 ) -> Reply:
     """Raises Transient to ask for a wait (Lost if a try was charged), OverBudget, or ConwayError for a bad set-up."""
     prompt = request.prompt
-    masked = Prompt(prompt.system, [rt.mask(text) for text in prompt.history], rt.mask(prompt.now))
+    if account.pool != "sales":  # a buyer's text holds nothing of the owner's, and a mask would confirm a guess
+        prompt = Prompt(prompt.system, [rt.mask(text) for text in prompt.history], rt.mask(prompt.now))
     models = candidates(rt, role, wanted)[: 2 if fallback else 1]
     waits, lost = [], False
     for model in models:
         key, outage = outage_of(rt, model)
         if outage["until"] <= time.time():
             try:
-                reply = _paid(rt, account, model, replace(request, prompt=masked))
+                reply = _paid(rt, account, model, replace(request, prompt=prompt))
             except Transient as error:
                 failures, lost = outage["failures"] + 1, lost or isinstance(error, Lost)
                 wait = backoff(failures, error.retry_after)
