@@ -1,17 +1,23 @@
 """With no cluster up, one task runs through the same chain on a worker inside this process."""
 
+import threading
 import time
 
 from conway.agent.types import Task
 from conway.cluster.failover.state import role
+from conway.errors import ConwayError
 from conway.runtime import Runtime, locks
 
 
 class Solo:
     def __init__(self, rt: Runtime) -> None:
         self.rt = rt
-        self.started = False
+        self._worker: threading.Thread | None = None
         self._swept = 0.0
+
+    @property
+    def started(self) -> bool:
+        return self._worker is not None
 
     def drive(self, task: Task) -> None:
         """Call often. Work that is under way here stays here if a cluster comes up meanwhile."""
@@ -33,10 +39,12 @@ class Solo:
                 rt.runner,
                 task.id,
             )
-        if not self.started:
+        if self._worker is None:
             upkeep.keep_words(rt, 20)  # with no cluster, nothing else has indexed the runs before this one
-            worker.start(rt, broker.IN_PROCESS, without_heartbeat=True)
-            self.started = True
+            self._worker = worker.start(rt, broker.IN_PROCESS, without_heartbeat=True)
+        elif not self._worker.is_alive():
+            self.finish(0)
+            raise ConwayError(f"The worker stopped. The task is kept: conway wait {task.root_id}")
         app.pump(alone=True)
 
     def finish(self, grace: float) -> None:
