@@ -1,5 +1,7 @@
 """The loop from the owner's side: the proof table, the bounds, sub-tasks and routines."""
 
+from itertools import pairwise
+
 import pytest
 
 from conway.agent.spec import Spec
@@ -130,6 +132,24 @@ def test_a_hasty_judge_does_not_turn_different_steps_into_one_failure(conway, mo
     model.script(bash("ls"), bash("pwd"), bash("cat a"), bash("cat b"), bash("cat c"), bash("touch made"))
     model.judge = verdict()
     assert conway.run("Make it", "--check", "test -f made")["proof"] == "checks"
+
+
+def test_a_check_is_not_rerun_after_steps_that_only_read_but_always_before_done(conway, model):
+    moves = [plan("sleep 0.1; test -f a/made"), *map(bash, ["ls", "mkdir a", "touch a/made", "ls a"]), "Done."]
+    seen = []
+    model.actor = lambda turn: seen.append(conway.sql("SELECT ran_at FROM checks")) or moves[turn.steps_so_far]
+    assert conway.run("Make it")["proof"] == "model_checks"
+    seen.append(conway.sql("SELECT ran_at FROM checks"))
+    assert [now != before for before, now in pairwise(seen)] == [True, False, True, True, False, True]
+
+
+def test_the_plan_is_in_the_cached_part_until_it_is_folded_away(conway, model):
+    echoes = [bash(f"echo {n}") for n in range(17)]
+    model.script(call("plan", steps=["count the sheep"], deliverable="answer"), *echoes, "17")
+    conway.run("Count")
+    second, *_, last = model.asked("actor")[1:]
+    assert second.blocks[1].startswith("1. plan (answer): count the sheep") and second.text.count("sheep") == 1
+    assert last.blocks[-1] == "Current plan (answer): count the sheep"
 
 
 def test_polling_loop(conway, model):

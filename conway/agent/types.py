@@ -130,6 +130,7 @@ class Check:
     fresh: bool
     place: str | None
     seconds: float | None
+    ran_at: float | None
     output: str
 
     @property

@@ -88,7 +88,7 @@ def _grade(call: Call) -> int | None:
     family = [member.id for member in tasks.family(journal, task)]
     effects = [effect for effect in steps.outside_effects(journal, family) if effect.id > asked_at]
 
-    known = tasks.checks(journal, task.id)
+    known = checks.spare(call)
     due = known if step.tool == "message" else checks.quick_and_stale(known)
     known = checks.refresh(call, due)
     if unjudged := quiet.conclude(task, story, known, effects):

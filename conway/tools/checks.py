@@ -3,12 +3,15 @@
 import re
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
+from conway.agent import nodes
 from conway.agent.spec import CheckSpec
 from conway.agent.text import clip
 from conway.agent.types import Check
 from conway.errors import Refused
 from conway.journal import tasks
+from conway.runtime import workdir
 from conway.runtime.tool import Call
 from conway.tools import command, http, shell
 from conway.tools.process import Finished
@@ -46,6 +49,20 @@ def quick_and_stale(checks: Iterable[Check]) -> list[Check]:
     return [check for check in checks if not check.fresh and (check.seconds or 0) < QUICK]
 
 
+def spare(call: Call) -> list[Check]:
+    """After a step that only read, a check that sees nothing but the workdir stands as it is."""
+    journal, task = call.rt.journal, call.task
+    known = tasks.checks(journal, task.id)
+    boxed = [check for check in quick_and_stale(known) if check.place == "sandbox" and check.passed is not None]
+    if not boxed or call.step.effect != "local" or task.spec.network or nodes.worker_of(task.workdir):
+        return known
+    since, saved = min(check.ran_at or 0 for check in boxed), sum(check.seconds or 0 for check in boxed)
+    if workdir.changed_since(call.workdir, since, patience=saved):
+        return known
+    journal.run("UPDATE checks SET fresh = 1 WHERE id IN (SELECT value FROM json_each(?))", [c.id for c in boxed])
+    return [replace(check, fresh=True) if check in boxed else check for check in known]
+
+
 def prepare_command(call: Call, args: command.Args) -> None:
     """A named command brings its own check, which runs just before it."""
     journal, text = call.rt.journal, command.find(call.rt, args).check
@@ -70,6 +87,7 @@ def _run(call: Call, check: Check, first: bool) -> None:
         "output": clip(output, 4000),
         "place": place,
         "seconds": time.monotonic() - started,
+        "ran_at": time.time(),
     }
     if first:
         columns["before"] = passed

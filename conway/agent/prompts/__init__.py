@@ -53,25 +53,33 @@ def standing(check: Check) -> str:
 def choosing(task: Task, steps: Sequence[Step], checks: Sequence[Check], notes: Sequence[str]) -> Prompt:
     """`notes` are further context that stays the same throughout the task."""
     head = "\n".join([f"Task: {task.goal}", *notes])
-    history = [head, *_history(steps, actor=True)]
-    return Prompt(system("act" if task.deliverable else "plan"), history, _state(task, checks))
+    history = [head, *_history(task, steps, actor=True)]
+    return Prompt(system("act" if task.deliverable else "plan"), history, _state(task, checks, history))
 
 
 def judging(task: Task, steps: Sequence[Step], checks: Sequence[Check], would_prove: str | None) -> Prompt:
     """The judge never sees the actor's thoughts, which would only argue its case."""
-    now = "\n".join([_state(task, checks), QUESTIONS.get(would_prove or "", "")]).strip()
-    return Prompt(system("judge"), [f"Task: {task.goal}", *_history(steps, actor=False)], now)
+    history = [f"Task: {task.goal}", *_history(task, steps, actor=False)]
+    now = "\n".join([_state(task, checks, history), QUESTIONS.get(would_prove or "", "")]).strip()
+    return Prompt(system("judge"), history, now)
 
 
-def _state(task: Task, checks: Sequence[Check]) -> str:
-    lines = [f"Plan ({task.deliverable}): {'; '.join(task.plan)}"] if task.plan else []
+def _state(task: Task, checks: Sequence[Check], history: Sequence[str]) -> str:
+    """This part is paid for in full at every call, so it leaves out a plan that the cached history shows."""
+    plan = _plan(task, task.plan)
+    shown = any(block.partition("\n")[0].endswith(f". {plan}") for block in history[1:])
+    lines = [f"Current {plan}"] if task.plan and not shown else []
     return "\n".join([*lines, *(f"Check {standing(check)}" for check in checks)])
 
 
-def _history(steps: Sequence[Step], actor: bool) -> list[str]:
+def _plan(task: Task, steps: Sequence[str]) -> str:
+    return f"plan ({task.deliverable}): {'; '.join(steps)}"
+
+
+def _history(task: Task, steps: Sequence[Step], actor: bool) -> list[str]:
     """Recent steps in full, older ones as a line each. Folding in batches keeps the cached prefix valid."""
     steps = [step for step in steps if step.tool and not (step.tool == "plan" and step.ok and not actor)]
-    full = [_in_full(step, actor) for step in steps]
+    full = [_in_full(task, step, actor) for step in steps]
     start = 0
     for end in range(1, len(full) + 1):
         if end - start > FULL_STEPS or sum(map(len, full[start:end])) > FULL_CHARACTERS:
@@ -82,14 +90,19 @@ def _history(steps: Sequence[Step], actor: bool) -> list[str]:
 
 def _in_brief(step: Step) -> str:
     if step.tool in OWNER_WORDS:
-        return _in_full(step, actor=False)
+        return _owner_says(step)
     return f"{step.n}. {one_line(action(step), 120)} → {one_line(result(step), 120)}"
 
 
-def _in_full(step: Step, actor: bool) -> str:
+def _owner_says(step: Step) -> str:
+    return f"{step.n}. The owner says: {step.output}"
+
+
+def _in_full(task: Task, step: Step, actor: bool) -> str:
     if step.tool in OWNER_WORDS:
-        return f"{step.n}. The owner says: {step.output}"
-    head = f"{step.n}. {'plan' if step.tool == 'plan' and step.ok else clip(action(step), PAGE)}"
+        return _owner_says(step)
+    called = _plan(task, step.args.get("steps", [])) if step.tool == "plan" and step.ok else action(step)
+    head = f"{step.n}. {clip(called, PAGE)}"
     # The indent keeps a command or an output from passing itself off as a step, a result or the owner.
     lines = [text.replace("\n", "\n ") for text in (head, result(step))]
     if actor and step.thought and step.tool != "message":

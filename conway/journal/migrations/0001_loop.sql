@@ -94,9 +94,10 @@ CREATE TABLE checks (
     before  INTEGER,                    -- before the work; 1 makes it a guard
     passed  INTEGER,                    -- at its last run; NULL: it could not run
     blind   INTEGER NOT NULL DEFAULT 0, -- before the work it failed on the host yet passed in the sandbox
-    fresh   INTEGER NOT NULL DEFAULT 0, -- no effect has started since its last run
+    fresh   INTEGER NOT NULL DEFAULT 0, -- no effect that it could see has started since its last run
     place   TEXT,                       -- host, sandbox or http
     seconds REAL,                       -- NULL until its first run
+    ran_at  REAL,                       -- when its last run ended
     output  TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX checks_by_task ON checks (task_id);
