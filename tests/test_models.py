@@ -114,6 +114,14 @@ def test_a_local_model_needs_a_price_and_no_key(conway, model, open_runtime):
     assert {(turn.model, turn.request.json["max_tokens"]) for turn in model.turns} == {("my-llama", 100)}
 
 
+@pytest.mark.parametrize(("judge", "code", "proof"), [("", 3, None), ('judge = "my-llama"', 0, "model_checks")])
+def test_a_local_model_vouches_for_its_own_checks_only_if_the_owner_says_so(conway, model, judge, code, proof):
+    conway.configure(f'[models]\nact = "my-llama"\nprices.my-llama = {{input = 0, output = 0}}\n{judge}')
+    model.script(plan("ls copy.txt"), bash("touch copy.txt"), "It is copied.")
+    task = conway.run("Copy data.txt to copy.txt", code=code)
+    assert task["proof"] == proof and (proof or "set models.judge" in task["result"])
+
+
 def test_each_prompt_extends_the_last_one_up_to_its_cache_mark(conway, model):
     model.script(plan("test -f made"), bash("ls"), bash("touch made"), "Made.")
     conway.run("Make it")

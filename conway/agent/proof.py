@@ -69,6 +69,7 @@ def decide(
     verdict: Verdict | None,
     checks: Sequence[Check],
     effects: Sequence[Step],
+    self_judged: bool = False,
 ) -> Next:
     """What follows a graded step of the model's. `step` already carries `evidence_found`."""
     message = step.output if step.tool == "message" else None
@@ -97,10 +98,12 @@ def decide(
         doubt = f"the judge is unsure ({verdict.score:.2f}): {verdict.reason}"
     elif not step.evidence_found:
         doubt = "the judge's evidence is in no recorded output"
-    elif found := proof(task.deliverable, checks, effects, message is not None):
-        return Next("done", result, proof=found)
-    else:
+    elif not (found := proof(task.deliverable, checks, effects, message is not None)):
         doubt = _missing(checks, effects)
+    elif found == "model_checks" and self_judged:
+        doubt = "the model wrote the checks and judged them too. Give a check of your own, or set models.judge"
+    else:
+        return Next("done", result, proof=found)
     return Next("review", f"{result}\n\nNot proven: {doubt}.", "review")
 
 

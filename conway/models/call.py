@@ -49,11 +49,16 @@ def endpoint(rt: Runtime, provider: Provider) -> Endpoint | None:
     return Endpoint(key, url, rt.settings.models.timeout) if key else None
 
 
+def judges_itself(rt: Runtime) -> bool:
+    """Whether a local model is the judge only because the owner named none."""
+    return not (rt.settings.models.judge or rt.settings.models.act.startswith(tuple(PROVIDERS)))
+
+
 def candidates(rt: Runtime, role: Role, wanted: str | None = None) -> list[str]:
     """The models that have a key, best first. `wanted` is a model's name, or `claude` or `gemini`."""
     models = rt.settings.models
     usual = models.act
-    if role == "judge" and (models.judge or usual.startswith(tuple(PROVIDERS))):
+    if role == "judge" and not judges_itself(rt):
         usual = models.judge or provider_of(usual).judge
     if wanted in PROVIDERS:
         wanted = usual if provider_of(usual).name == wanted else getattr(PROVIDERS[wanted], role)

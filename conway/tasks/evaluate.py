@@ -100,7 +100,7 @@ def _grade(call: Call) -> int | None:
         known = checks.refresh(call, [check for check in known if check.id not in {c.id for c in due}])
 
     previous = story[-2] if len(story) > 1 else None
-    to = proof.decide(task, replace(step, **graded), previous, verdict, known, effects)
+    to = proof.decide(task, replace(step, **graded), previous, verdict, known, effects, models.judges_itself(call.rt))
     return _close(call, to, graded)
 
 
