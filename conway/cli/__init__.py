@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -23,11 +24,12 @@ from conway.cli import (
     web,
     worker,
 )
-from conway.cli.output import fail
+from conway.cli.output import fail, say
 from conway.errors import ConwayError
 
 app = typer.Typer(
     help="An always-on agent that does your chores and proves its work.",
+    epilog="Start with `conway init`. `conway COMMAND --help` lists the options of a command.",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -39,6 +41,21 @@ app.add_typer(cron.app, name="cron")
 app.add_typer(secret.app, name="secret")
 app.add_typer(service.app, name="service")
 app.add_typer(telegram.app, name="telegram")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"conway {version('conway')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

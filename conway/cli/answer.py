@@ -21,7 +21,7 @@ def _steer(action: str, task_id: int, as_json: bool, *arguments: Any) -> None:
         emit(views.task_json(rt.journal, task))
     if not locks.cluster_is_up(rt.home):
         if tasks.active(rt.journal, task).state == "queued":
-            progress(f"Conway is not up. `conway wait {task.id}` carries it on here.")
+            progress(f"Conway is not up. `conway wait {task.id}` continues it here.")
         if action == "cancel":  # its runner may have died and left a command behind
             from conway.tasks import recovery
 
@@ -31,7 +31,7 @@ def _steer(action: str, task_id: int, as_json: bool, *arguments: Any) -> None:
 @app.command()
 def approve(
     task_id: TaskId,
-    always: Annotated[bool, typer.Option("--always", help="Remember it in conway.toml.")] = False,
+    always: Annotated[bool, typer.Option("--always", help="Allow it from now on, by editing conway.toml.")] = False,
     as_json: Json = False,
 ) -> None:
     """Allow a step, accept a review, or grant more budget."""
@@ -44,12 +44,16 @@ def deny(
     reason: Annotated[str, typer.Argument(help="What to tell the model.", show_default=False)] = "",
     as_json: Json = False,
 ) -> None:
-    """Refuse a step. The model tries another way."""
+    """Refuse a step that waits for approval."""
     _steer("deny", task_id, as_json, reason)
 
 
 @app.command()
-def reply(task_id: TaskId, text: str, as_json: Json = False) -> None:
+def reply(
+    task_id: TaskId,
+    text: Annotated[str, typer.Argument(help="What to tell the model, in quotes.", show_default=False)],
+    as_json: Json = False,
+) -> None:
     """Answer a question, send a review back, or follow up."""
     _steer("reply", task_id, as_json, text)
 
@@ -57,10 +61,12 @@ def reply(task_id: TaskId, text: str, as_json: Json = False) -> None:
 @app.command()
 def resolve(
     task_id: TaskId,
-    happened: Annotated[bool | None, typer.Option("--happened/--not-happened", show_default=False)] = None,
+    happened: Annotated[
+        bool | None, typer.Option("--happened/--not-happened", help="Whether it took effect.", show_default=False)
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether an unknown step happened."""
+    """Say whether a step with an unknown outcome took effect."""
     if happened is None:
         raise ConwayError("Say which: --happened or --not-happened")
     _steer("resolve", task_id, as_json, happened)
@@ -68,7 +74,7 @@ def resolve(
 
 @app.command()
 def retry(task_id: TaskId, as_json: Json = False) -> None:
-    """Carry a stopped task on from where it was."""
+    """Continue a task from where it stopped."""
     _steer("retry", task_id, as_json)
 
 

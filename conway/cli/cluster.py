@@ -66,7 +66,7 @@ def status(as_json: Json = False) -> None:
 
 @app.command()
 def pause() -> None:
-    """Start no new step until resume."""
+    """Start no new step until `conway resume`."""
     from conway.runtime import steer
 
     progress(steer.pause(runtime(), True))
@@ -74,7 +74,7 @@ def pause() -> None:
 
 @app.command()
 def resume() -> None:
-    """Undo pause."""
+    """Let steps start again after `conway pause`."""
     from conway.runtime import steer
 
     progress(steer.pause(runtime(), False))

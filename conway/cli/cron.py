@@ -7,14 +7,14 @@ import typer
 
 from conway.agent.text import one_line
 from conway.cli.output import Json, emit, progress, runtime, say, table
-from conway.cli.run import File, Model
+from conway.cli.run import File, Model, refuse_file_as_goal
 from conway.errors import ConwayError
 from conway.settings.home import expand
 
 if TYPE_CHECKING:
     from conway.runtime import Runtime
 
-app = typer.Typer(help="Schedule jobs, in CRON.json.", no_args_is_help=True)
+app = typer.Typer(help="Manage scheduled jobs, which are kept in CRON.json.", no_args_is_help=True)
 JobId = Annotated[str, typer.Argument(metavar="ID", help="The job's name.", show_default=False)]
 COLOURS = {"disabled": "red", "waiting": "yellow"}
 
@@ -28,9 +28,11 @@ def add(
     every: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 15m.")] = None,
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Once, such as 2030-06-01T08:00.")] = None,
     tz: Annotated[str | None, typer.Option(metavar="ZONE", help="Default: your time zone.")] = None,
-    deliver_to: Annotated[str | None, typer.Option(metavar="WHERE", help="Such as slack:#research.")] = None,
+    deliver_to: Annotated[
+        str | None, typer.Option(metavar="WHERE", help="Where results go, such as slack:#news.")
+    ] = None,
     when: Annotated[str | None, typer.Option(metavar="CMD", help="Run only if this exits with 0.")] = None,
-    max_late: Annotated[str | None, typer.Option(metavar="DURATION", help="Skip a run that is later.")] = None,
+    max_late: Annotated[str | None, typer.Option(metavar="DURATION", help="Skip a run that is this late.")] = None,
     day_usd: Annotated[float | None, typer.Option(metavar="USD", help="The most it may spend a day.")] = None,
     model: Model = None,
     as_json: Json = False,
@@ -43,6 +45,9 @@ def add(
 
     if (message is None) == (file is None):
         raise ConwayError("Give the job's id, then either what to do or --file")
+    if (cron, every, at).count(None) != 2:
+        raise ConwayError('Give exactly one of --cron, --every and --at, such as --cron "0 8 * * *" or --every 6h')
+    refuse_file_as_goal(message)
     rt = runtime()
     payload: dict[str, Any] = {"kind": "agent_turn", "message": message}
     if file:
@@ -114,7 +119,7 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Skip its `when` command.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Run a job once, now, and exit like `conway run`."""
+    """Run a job once, now. The exit codes are those of `conway run`."""
     from conway.cli.follow import follow
     from conway.tasks.jobs import run_now
 
@@ -131,7 +136,7 @@ def run(
 
 @app.command()
 def enable(name: JobId, as_json: Json = False) -> None:
-    """Switch a job on, and forget its errors."""
+    """Switch a job on, and reset its count of errors."""
     from conway.schedule import book
 
     book.switch(rt := runtime(), name, True)

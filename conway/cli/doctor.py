@@ -16,7 +16,7 @@ COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 @app.command()
 def doctor(
-    offline: Annotated[bool, typer.Option("--offline", help="Try no key, and so spend nothing.")] = False,
+    offline: Annotated[bool, typer.Option("--offline", help="Call no hosted service, and so spend nothing.")] = False,
     as_json: Json = False,
 ) -> None:
     """Check every part, and say how to fix what is wrong.
@@ -43,4 +43,4 @@ def doctor(
 def show(finding: "Finding") -> None:
     say(f"{finding.state:5} {finding.name:11} {finding.detail}", COLOURS.get(finding.state))
     if finding.fix:
-        say(f"{'':17} {'To add it' if finding.state == 'off' else 'Fix'}: {finding.fix}")
+        say(f"{'':17} {'To turn it on' if finding.state == 'off' else 'Fix'}: {finding.fix}")

@@ -15,7 +15,7 @@ def earnings(
     days: Annotated[int, typer.Option(min=1, max=36500, help="How many days back.")] = 30,
     as_json: Json = False,
 ) -> None:
-    """Show what the paid endpoint took in, and what that cost."""
+    """Show the income and the model cost of the paid endpoint."""
     from datetime import date, timedelta
 
     from conway.journal import sales

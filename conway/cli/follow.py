@@ -113,7 +113,8 @@ def _conclude(task: Task, as_json: bool) -> int:
             say(task.result)
         progress(f"Task {task.id} is done: {PROOFS[task.proof or '']}. It cost {dollars(task.cost_usd)}.", "green")
         return 0
-    progress(f"Task {task.id} is {story.state(task)}: {task.result or task.reason}", COLOURS.get(task.state))
+    ending = "failed" if task.state == "failed" else f"is {story.state(task)}"
+    progress(f"Task {task.id} {ending}: {task.result or task.reason}", COLOURS.get(task.state))
     if task.state in ("waiting", "review"):
         progress(how_to_answer(task))
     return 1 if task.state in ENDED else 3

@@ -27,15 +27,16 @@ class Terminal:
 
 @app.command()
 def init(
-    part: Annotated[str | None, typer.Argument(help=f"Only this: {PARTS}.", show_default=False)] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing, as with no terminal.")] = False,
+    part: Annotated[str | None, typer.Argument(help=f"Set up only {PARTS}.", show_default=False)] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing; take keys from the environment.")] = False,
     at_boot: Annotated[
         bool | None, typer.Option("--service/--no-service", help="Start Conway at boot.", show_default=False)
     ] = None,
 ) -> None:
-    """Set Conway up, trying each key before it is stored. Run it again at any time.
+    """Set Conway up, testing each key before it is stored.
 
-    With no terminal it takes keys and settings from the environment. Exits with 1 if one does not work.
+    Run it again at any time. With no terminal it takes keys and settings from the environment.
+    Exits with 1 if a key does not work.
     """
     from conway.cluster import service as services
     from conway.runtime import locks

@@ -20,10 +20,10 @@ PLACES = {
 @app.command()
 def search(
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Plain words.", show_default=False)],
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=1000, help="How many.")] = 10,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=1000, help="The most tasks to list.")] = 10,
     as_json: Json = False,
 ) -> None:
-    """Find tasks by their goals, results, steps and the pages they read."""
+    """Search the goals, results and outputs of earlier tasks."""
     from conway.journal import health, views
     from conway.memory import meaning
     from conway.memory.search import search as find
@@ -55,10 +55,10 @@ def search(
 @app.command()
 def pin(
     task_id: TaskId,
-    repair: Annotated[bool, typer.Option("--repair", help="Let the model step in when the routine breaks.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Let the model take over if a step fails.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Print a proven task as a routine file, which runs with no model."""
+    """Print a done task as a task file that needs no model."""
     from conway.journal import tasks
     from conway.memory.pin import render, routine
 
@@ -79,7 +79,7 @@ def forget(
     task_ids: Annotated[list[int], typer.Argument(metavar="ID", help="One or more tasks.", show_default=False)],
     as_json: Json = False,
 ) -> None:
-    """Remove a task's content from the journal and every index, for good."""
+    """Erase a task's content from the journal, for good."""
     from pathlib import Path
 
     from conway.cluster.failover.state import role

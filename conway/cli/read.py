@@ -12,18 +12,20 @@ app = typer.Typer()
 
 @app.command("tasks")
 def list_tasks(
-    words: Annotated[str, typer.Argument(help="Only tasks with these words in their goal.", show_default=False)] = "",
+    words: Annotated[
+        list[str] | None, typer.Argument(help="Only tasks with these words in their goal.", show_default=False)
+    ] = None,
     state: Annotated[str, typer.Option("--state", metavar="STATE", help="Only tasks in this state.")] = "",
     source: Annotated[str, typer.Option(metavar="NAME", help="Only tasks from this source, such as linear.")] = "",
     job: Annotated[str, typer.Option(metavar="ID", help="Only this job's runs.")] = "",
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many.")] = 100,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="The most tasks to list.")] = 100,
     as_json: Json = False,
 ) -> None:
     """List tasks, newest first."""
     from conway.journal import browse, views
 
     journal = runtime().journal
-    page = browse.find(journal, limit, words, state, source, job)
+    page = browse.find(journal, limit, " ".join(words or []), state, source, job)
     found = page.tasks
     if as_json:
         emit([views.task_json(journal, task) for task in found])
@@ -44,7 +46,7 @@ def show(
     full: Annotated[bool, typer.Option("--full", help="Print all the output that was kept.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Tell a task's story: steps, verdicts, checks and cost."""
+    """Show a task's steps, verdicts, checks and cost."""
     from conway.agent import prompts, reports
     from conway.cli import story
     from conway.journal import steps, tasks, views
@@ -60,7 +62,7 @@ def show(
         say(f"Check ({check.author}) {prompts.standing(check) if check.seconds is not None else check.spec}")
     for member in tasks.family(journal, task)[1:]:
         say(f"Sub-task {member.id} is {story.state(member)}: {member.title}")
-    say(f"\nIt is {story.state(task)}, and has cost {dollars(task.cost_usd)}.", COLOURS.get(task.state))
+    say(f"\nState: {task.state}. Cost: {dollars(task.cost_usd)}.", COLOURS.get(task.state))
     hint = reports.how_to_answer(task) if task.state != "queued" else ""
     return say(f"{reports.summary(task)}\n{hint}".strip())
 

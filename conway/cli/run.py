@@ -1,6 +1,7 @@
 """`run`, `add` and `wait`."""
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,22 +15,30 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Goal = Annotated[str | None, typer.Argument(help="What to do, in plain words.", show_default=False)]
-File = Annotated[Path | None, typer.Option("--file", "-f", metavar="FILE", help="A task file.")]
-Steps = Annotated[list[str] | None, typer.Option("--step", metavar="CMD", help="Run this, with no model. Repeatable.")]
+Goal = Annotated[str | None, typer.Argument(help="What to do, in plain words and in quotes.", show_default=False)]
+File = Annotated[Path | None, typer.Option("--file", "-f", metavar="FILE", help="A task file, in Markdown.")]
+Steps = Annotated[
+    list[str] | None, typer.Option("--step", metavar="CMD", help="Run this shell command, with no model. Repeatable.")
+]
 Checks = Annotated[
     list[str] | None,
-    typer.Option("--check", metavar="CMD", help="It must pass for the task to be done. Repeatable."),
+    typer.Option("--check", metavar="CMD", help="A shell command that must pass at the end. Repeatable."),
 ]
 HostChecks = Annotated[
     list[str] | None,
-    typer.Option("--host-check", metavar="CMD", help="A check that never moves into the sandbox."),
+    typer.Option("--host-check", metavar="CMD", help="Like --check, but never run in the sandbox."),
 ]
 Workdir = Annotated[str | None, typer.Option(metavar="DIR", help="Where to work. Default: a fresh folder.")]
-Node = Annotated[str | None, typer.Option(metavar="NAME", help="The worker that runs its commands.")]
+Node = Annotated[str | None, typer.Option(metavar="NAME", help="The remote worker that runs its commands.")]
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="claude, gemini or a model's name.")]
-Budget = Annotated[float | None, typer.Option("--budget", metavar="USD", help="The most that it may spend.")]
+Budget = Annotated[float | None, typer.Option("--budget", metavar="USD", help="Default: budget.task_usd.")]
 Priority = Annotated[str | None, typer.Option(metavar="LEVEL", help="urgent, high, medium or low; or 1 to 4.")]
+
+
+def refuse_file_as_goal(goal: str | None) -> None:
+    """With -f forgotten, the model would be paid to guess at a file that it cannot see."""
+    if goal and goal.endswith(".md") and os.path.isfile(goal):
+        raise ConwayError(f"{goal} is a file. To use it as a task file, write: -f {goal}")
 
 
 def describe(options: dict[str, Any]) -> tuple[str, "Spec"]:
@@ -43,6 +52,7 @@ def describe(options: dict[str, Any]) -> tuple[str, "Spec"]:
         json.dumps(options, ensure_ascii=False, default=str).encode()
     except UnicodeEncodeError:
         raise ConwayError("An argument is not UTF-8 text") from None
+    refuse_file_as_goal(options["goal"])
     goal, spec = read_task_file(Path(options["file"])) if options["file"] else ("", Spec())
     values = spec.model_dump(exclude_defaults=True)
     values["steps"] = [*values.get("steps", []), *(options["step"] or [])]
@@ -73,7 +83,7 @@ def run(
 ) -> None:
     """Run one task and show its steps.
 
-    Exits with 0 done, 1 failed, 2 bad usage or settings, 3 needs you. Ctrl-C cancels the task.
+    Exit codes: 0 done, 1 failed, 2 bad usage or settings, 3 the task needs you. Ctrl-C cancels the task.
     """
     from conway.cli.follow import follow
     from conway.journal.tasks import Origin
@@ -124,9 +134,9 @@ def add(
 
 @app.command()
 def wait(task_id: TaskId, as_json: Json = False) -> None:
-    """Follow a task, and exit like run.
+    """Follow a task until it ends or needs you.
 
-    If Conway is not up, the task runs here.
+    If Conway is not up, the task runs here. The exit codes are those of `conway run`.
     """
     from conway.cli.follow import follow
 

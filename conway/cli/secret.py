@@ -9,13 +9,16 @@ import typer
 from conway.cli.output import Json, emit, progress, table
 from conway.errors import ConwayError
 
-app = typer.Typer(help="Keep keys and passwords in .env.", no_args_is_help=True)
+app = typer.Typer(help="Manage keys and passwords, which are kept in .env.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(help="Such as LINEAR_API_KEY.", show_default=False)]
 
 
 @app.command("set")
 def set_secret(
-    name: str,
-    host: Annotated[list[str] | None, typer.Option(help="The model may send it to this host. Repeatable.")] = None,
+    name: Name,
+    host: Annotated[
+        list[str] | None, typer.Option("--host", metavar="HOST", help="The model may send it to this host. Repeatable.")
+    ] = None,
 ) -> None:
     """Store a secret, typed at a prompt or piped in."""
     from pydantic import ValidationError
@@ -58,12 +61,14 @@ def list_secrets(as_json: Json = False) -> None:
     rows = [declared.get(variable(name), (name, [])) for name in stored]
     if as_json:
         emit([{"name": name, "hosts": hosts} for name, hosts in rows])
-    else:
+    elif rows:
         table(("NAME", "HOSTS"), [(name, ", ".join(hosts)) for name, hosts in rows])
+    else:
+        progress("No secrets yet. `conway secret set NAME` stores one.")
 
 
 @app.command()
-def remove(name: str) -> None:
+def remove(name: Name) -> None:
     """Delete a secret."""
     from conway.settings.edit import editing, set_variable
     from conway.settings.home import Home

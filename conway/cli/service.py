@@ -19,9 +19,9 @@ def install(
     user: Annotated[str | None, typer.Option(metavar="NAME", help="As root on Linux: for this user.")] = None,
     only_print: Annotated[bool, typer.Option("--print", help="Print the files, and change nothing.")] = False,
 ) -> None:
-    """Start Conway now and at every boot, with your present PATH. It asks for sudo.
+    """Start Conway now and at every boot.
 
-    Run it again to restart Conway.
+    It asks for sudo, and the service keeps your current PATH. Run it again to restart Conway.
     """
     import pwd
 

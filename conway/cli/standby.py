@@ -20,7 +20,7 @@ def init(
     target: Annotated[str, typer.Argument(metavar="USER@HOST[:PORT]", help="Your own SSH login on the standby.")],
     identity: Annotated[Path | None, typer.Option("--identity", "-i", metavar="FILE", help="Your SSH key.")] = None,
     ssh_config: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
-    program: Annotated[str, typer.Option(metavar="PATH", help="Conway on the standby.")] = "conway",
+    program: Annotated[str, typer.Option(metavar="PATH", help="The conway command on the standby.")] = "conway",
 ) -> None:
     """On the primary: pair it with a standby."""
     from conway.cluster.failover import pairing
@@ -32,7 +32,7 @@ def init(
 
 @standby.command()
 def run() -> None:
-    """On the standby: watch the primary, and take over if it falls silent."""
+    """On the standby: watch the primary, and take over if it fails."""
     from conway.cluster.up import stand_by
 
     stand_by(runtime())
@@ -40,7 +40,7 @@ def run() -> None:
 
 @standby.command()
 def sync() -> None:
-    """On the primary: copy your keys to the standby, over your own SSH login."""
+    """On the primary: copy your keys to the standby, over SSH."""
     from conway.cluster.failover import pairing
 
     names = pairing.sync(runtime())
@@ -48,7 +48,9 @@ def sync() -> None:
 
 
 @standby.command()
-def detach(force: Annotated[bool, typer.Option("--force", help="The standby is off for good.")] = False) -> None:
+def detach(
+    force: Annotated[bool, typer.Option("--force", help="Even if it is unreachable. It must be off.")] = False,
+) -> None:
     """On the primary: go on without a standby."""
     from conway.cluster.failover import orders
 
@@ -74,7 +76,7 @@ def receive() -> None:
 
 @app.command()
 def promote(
-    force: Annotated[bool, typer.Option("--force", help="On a standby that is not armed: the primary is off.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even if it is not armed. The primary must be off.")] = False,
 ) -> None:
     """Move the work to the standby. It stays there until failback."""
     from conway.cluster.failover import orders
@@ -119,8 +121,10 @@ def drill(
 
 @app.command()
 def restore(
-    at: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2027-03-01T14:30, or 2h for ago.")] = None,
-    source: Annotated[str | None, typer.Option("--from", metavar="URL", help="Default: backup_url.")] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="A time such as 2027-03-01T14:30, or an age such as 2h.")
+    ] = None,
+    source: Annotated[str | None, typer.Option("--from", metavar="URL", help="Default: failover.backup_url.")] = None,
     as_json: Json = False,
 ) -> None:
     """Replace the journal with its backup. The old one is kept."""

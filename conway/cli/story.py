@@ -12,7 +12,7 @@ def state(task: Task) -> str:
 
 
 def opening(step: Step) -> str:
-    head = f"{step.n:>3}. " + _behind(MARGIN, clip(prompts.action(step), 2000)).lstrip()
+    head = f"{step.n:>3}. " + _behind(MARGIN, clip(prompts.action(step).rstrip(), 2000)).lstrip()
     return f"{head}\n{MARGIN}({one_line(step.thought, 300)})" if step.thought else head
 
 

@@ -10,7 +10,10 @@ app = typer.Typer(help="Set up Telegram.", no_args_is_help=True)
 
 @app.command("id")
 def show_ids(as_json: Json = False) -> None:
-    """List who has written to the bot, with the ids that telegram.owners takes."""
+    """List who has written to the bot, with their ids.
+
+    Put your own id into the setting telegram.owners.
+    """
     from conway.channels.telegram import bot
 
     try:
@@ -27,7 +30,7 @@ def show_ids(as_json: Json = False) -> None:
 
 @app.command()
 def login() -> None:
-    """Log in as yourself, so that tagged notes in Saved Messages become tasks."""
+    """Log in as yourself, to take tasks from Saved Messages."""
     from conway.channels.telegram import saved
     from conway.settings.edit import set_variable
 

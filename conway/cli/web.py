@@ -60,7 +60,7 @@ def open_dashboard(
 
 
 @app.command()
-def mark(task_id: TaskId, verdict: Annotated[Mark, typer.Argument(help="none takes a mark back.")]) -> None:
+def mark(task_id: TaskId, verdict: Annotated[Mark, typer.Argument(help="none removes the mark.")]) -> None:
     """Say whether a finished task's verdict was right."""
     from conway.journal import marks
 

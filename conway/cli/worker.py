@@ -13,7 +13,10 @@ app = typer.Typer()
 def worker(
     name: Annotated[str | None, typer.Argument(help="Default: the setting worker.name.", show_default=False)] = None,
 ) -> None:
-    """On another machine, run the commands of tasks whose node is NAME."""
+    """Make this machine a remote worker.
+
+    It runs the commands of tasks whose node is its name, and needs the setting broker_url.
+    """
     from conway.cluster.remote import work
     from conway.settings.home import Home
     from conway.settings.load import load
