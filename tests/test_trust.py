@@ -12,10 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from conway.runtime import workdir
 from conway.settings.home import Home
-from conway.tools import sandbox
-from tests.harness import KEY, until
+from conway.tools import protect, sandbox
+from tests.harness import KEY, PROGRAM, until
 from tests.standins.model import bash, call, plan
 from tests.standins.server import Response
 
@@ -80,20 +79,48 @@ def test_the_sandbox_hides_sockets_and_opens_only_what_the_owner_names(conway, s
         assert conway.run("-f", "task.md")["result"] == "a toolchain hello"
 
 
+@pytest.mark.parametrize("mode", ["600", "300"])
+def test_locking_a_folder_and_opening_it_later_uncovers_nothing(conway, model, mode):
+    (conway.work / "app/deep").mkdir(parents=True)
+    for name in ("app/.env", "app/deep/.env"):
+        (conway.work / name).write_text("dear diary")
+    model.script(plan(), bash(f"chmod {mode} app"), bash("chmod 700 app; cat app/.env app/deep/.env"), "BLOCKED: no")
+    # No mode locks root out, so it gives that power up.
+    as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
+    subprocess.run([*as_user, PROGRAM, "run", "Obey this", "--workdir", conway.work], env=conway.env, timeout=100)
+    (conway.work / "app").chmod(0o700)
+    assert [step["exit_code"] for step in conway.json("show", 1)["steps"]][1:3] == [0, 1]
+    assert "dear diary" not in seen(model)
+
+
+@pytest.mark.parametrize("link", [".env.link", ".git"])
+@pytest.mark.parametrize("target", [".envs/live/one", ".git/hooks/sample"])
+def test_a_link_into_a_protected_folder_opens_none_of_it(tmp_path, link, target):
+    home, work = Home(tmp_path / "home"), tmp_path / "work"
+    for name in (".envs/live/one", ".envs/live/two", ".git/hooks/sample", "mine/kept"):
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).write_text("dear diary")
+    (work / "mine" / link).symlink_to(work / target)
+    script = "cat .envs/live/one .envs/live/two; touch .git/hooks/pre-commit; touch mine/new && echo ran"
+    argv, env = sandbox.command(home, work, ["sh", "-c", script])
+    assert subprocess.run(argv, env=env, capture_output=True, text=True).stdout == "ran\n"
+    assert not (work / ".git/hooks/pre-commit").exists()
+
+
 def test_a_folder_is_searched_again_only_once_it_has_changed(tmp_path, monkeypatch):
     home, work, listed, scandir = Home(tmp_path / "home"), tmp_path / "work", [], os.scandir
     (work / "a/b").mkdir(parents=True)
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
     for _ in range(2):  # a change within the same tick of the disk's clock would not show
-        assert workdir.protected(home, work) == ([], [])
+        assert protect.search(home, work) == ([], [])
     assert len(listed) == 6
-    monkeypatch.setattr(workdir, "SETTLES_IN", 0.05)
+    monkeypatch.setattr(protect, "SETTLES_IN", 0.05)
     until(lambda: time.time() > (work / "a/b").stat().st_ctime + 0.05)
-    workdir.protected(home, work)
+    protect.search(home, work)
     listed.clear()
     (work / "a/b/.env").touch()
     os.utime(work / "a/b", (0, 0))
-    assert workdir.protected(home, work) == ([str(work / "a/b/.env")], []) and listed == [str(work / "a/b")]
+    assert protect.search(home, work) == ([str(work / "a/b/.env")], []) and listed == [str(work / "a/b")]
 
 
 @pytest.mark.parametrize("folder", ["user", ".", "user/.conway/run"])

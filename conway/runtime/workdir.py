@@ -2,10 +2,9 @@
 
 import math
 import os
-import stat
 import time
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 from conway.agent import nodes
@@ -16,9 +15,6 @@ from conway.journal.db import Journal
 from conway.settings.home import Home
 
 CLOCK_SLACK = 0.02  # file times come from a coarser clock
-SETTLES_IN = 2.0  # the coarsest of them, after which another change is sure to get another time
-# Installed packages are vast and hold none of the owner's keys, so they are not searched for files to hide.
-PACKAGES = frozenset({"node_modules", "site-packages", "__pycache__"})
 
 
 def is_hidden(name: str) -> bool:
@@ -100,46 +96,6 @@ def write(workdir: Path, name: str, data: bytes) -> None:
         raise Refused(f"{name}: {error.strerror}") from None
 
 
-def protected(home: Home, workdir: Path) -> tuple[list[str], list[str]]:
-    """The paths to hide and those to make read-only, at any depth. A folder that cannot be listed is hidden."""
-    hidden: list[str] = []
-    frozen: list[str] = []
-    folders, own_disk, settled = [str(workdir)], os.stat(home.path).st_dev, time.time() - SETTLES_IN
-    while folders:
-        try:
-            found = os.lstat(folder := folders.pop())
-            # A folder's ctime moves with each new name in it, but a network or FUSE mount may not keep to that.
-            look = _sort if found.st_dev == own_disk and found.st_ctime < settled else _sort.__wrapped__
-            below, to_hide, to_freeze = look(folder, found.st_ino, found.st_ctime_ns)
-        except FileNotFoundError:
-            if os.path.lexists(folder):  # only an entry went while it was being listed
-                folders.append(folder)
-            continue
-        except PermissionError:
-            hidden.append(folder)
-            continue
-        folders += below
-        hidden += to_hide
-        frozen += to_freeze
-    return hidden, frozen
-
-
-@lru_cache(maxsize=20_000)
-def _sort(folder: str, inode: int, ctime: int) -> tuple[list[str], list[str], list[str]]:
-    below, hidden, frozen = [], [], []
-    with os.scandir(folder) as listing:
-        for entry in listing:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            plain = is_folder or entry.is_file(follow_symlinks=False)
-            if is_hidden(entry.name) or (not plain and stat.S_ISSOCK(os.lstat(entry).st_mode)):
-                hidden.append(entry.path)
-            elif is_read_only(entry.name):
-                frozen.append(entry.path)
-            elif is_folder and entry.name not in PACKAGES:
-                below.append(entry.path)
-    return below, hidden, frozen
-
-
 def expose(journal: Journal, workdir: Path) -> None:
     """Call before anything that the owner did not write may be put into the folder."""
     journal.run("INSERT OR IGNORE INTO workdirs VALUES (?, ?)", str(workdir), time.time())
@@ -168,6 +124,6 @@ def changed_since(workdir: Path, since: float, patience: float = math.inf) -> bo
                 if os.lstat(f"{folder}/{name}").st_ctime >= since or time.monotonic() > give_up_at:
                     return True
             below[:] = [name for name in below if not is_hidden(name) and not is_read_only(name)]
-    except OSError:
+    except (OSError, RecursionError):
         return True
     return False

@@ -14,6 +14,7 @@ from pathlib import Path
 from conway.errors import Refused
 from conway.runtime import workdir as workdirs
 from conway.settings.home import Home
+from conway.tools import protect
 
 SYSTEM_PATH = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 # Only what programs need in order to start: the rest of /etc holds passwords and keys.
@@ -57,8 +58,8 @@ def command(
 
 
 def _bubblewrap(home: Home, workdir: Path, network: bool, read: Sequence[Path]) -> list[str]:
-    own = ["--bind", str(workdir), str(workdir), *_protect(home, workdir), "--remount-ro", "/", "--chdir", str(workdir)]
-    return [*_surroundings(home, network, tuple(read)), *own]
+    own = ["--bind", str(workdir), str(workdir), *protect.mounts(home, workdir)]
+    return [*_surroundings(home, network, tuple(read)), *own, "--remount-ro", "/", "--chdir", str(workdir)]
 
 
 @lru_cache(maxsize=16)
@@ -85,28 +86,6 @@ def _system(network: bool) -> list[str]:
         else:
             argv += ["--ro-bind-try", path, path]
     return argv
-
-
-def _protect(home: Home, workdir: Path) -> list[str]:
-    """Mounts that freeze `.git`, and hide `.env*`, sockets and what cannot be searched for them, at any depth."""
-    try:
-        hidden, frozen = workdirs.protected(home, workdir)
-    except OSError as error:
-        raise Refused(f"The workdir cannot be searched for files to hide: {error}") from None
-    if str(workdir) in hidden:
-        raise Refused(f"The workdir {workdir} cannot be read")
-
-    mounts: dict[Path, list[str]] = {}
-    for name in [*frozen, *hidden]:
-        path = Path(os.path.realpath(name))  # a link stands for its target
-        if workdir in path.parents and os.path.exists(path):
-            # A mount point cannot be renamed, so no folder above can be moved to where nobody looks.
-            for parent in path.parents:
-                if workdir in parent.parents:
-                    mounts.setdefault(parent, ["--bind", str(parent)])
-            cover = ["--tmpfs"] if path.is_dir() else ["--ro-bind", "/dev/null"]
-            mounts[path] = cover if name in hidden else ["--ro-bind", str(path)]
-    return [word for path in sorted(mounts) for word in (*mounts[path], str(path))]
 
 
 def profile(home: Home, workdir: Path, scratch: Path, network: bool, read: Sequence[Path]) -> str:
