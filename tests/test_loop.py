@@ -10,6 +10,7 @@ from conway.tasks import queue, stage
 from conway.tasks.choose import choose
 from conway.tasks.evaluate import evaluate
 from conway.tasks.execute import execute
+from tests.harness import until
 from tests.standins.model import ToolCall, bash, call, plan, verdict
 from tests.standins.server import HANG_UP, Response
 
@@ -19,6 +20,16 @@ COUNTED = 'test "$(cat count.txt)" = "$(wc -l < data.txt)"'
 
 def tools(task):
     return [step["tool"] for step in task["steps"]]
+
+
+def cancel_during_check(conway, *args, first=""):
+    """Cancel a task while its check hangs, and retry it. From then on the check passes at once."""
+    check = first + "test -f begun || { touch begun; sleep 600; }"
+    run = conway.spawn("run", *args, "--check", check, "--workdir", conway.work)
+    until((conway.work / "begun").exists)
+    conway("cancel", 1)
+    run.wait(60)
+    conway("retry", 1)
 
 
 @pytest.mark.parametrize("provider", ["claude", "gemini"])
@@ -66,6 +77,12 @@ def test_false_done_without_a_real_check_goes_to_review(conway, model, checks):
     task = conway.run("Make the report", code=3)
     assert (task["state"], task["proof"]) == ("review", None)
     assert conway.json("approve", 1)["proof"] == "owner"
+
+
+def test_a_guard_that_a_cancel_cut_short_has_not_failed(conway, model):
+    model.script(plan(), "Done, it worked.")
+    cancel_during_check(conway, "Make the report")
+    assert conway.wait(1, code=3)["state"] == "review"
 
 
 def test_a_review_can_be_sent_back(conway, model):
@@ -247,6 +264,20 @@ def test_retry_carries_a_routine_on_from_the_step_that_failed(conway):
     conway("retry", 1)
     conway.wait(1)
     assert (conway.work / "effects").read_text() == "x\n" and (conway.work / "last").exists()
+
+
+def test_retry_repeats_no_step_of_a_routine_that_was_cancelled_during_its_checks(conway):
+    cancel_during_check(conway, "--step", "echo x >> effects", first="test -f effects || exit 1; ")
+    assert conway.wait(1)["proof"] == "checks" and (conway.work / "effects").read_text() == "x\n"
+
+
+def test_retry_repeats_no_step_of_a_routine_whose_checks_outlasted_a_cancel(conway, serve):
+    site = serve(lambda request: (len(site.requests) != 2 or conway("cancel", 1)) and Response("ok"))
+    (conway.folder / "task.md").write_text(f"---\nsteps: [echo x >> effects]\nchecks: [url: '{site.url}']\n---")
+    conway.run("-f", "task.md", code=1)
+    conway("retry", 1)
+    conway.wait(1)
+    assert (conway.work / "effects").read_text() == "x\n"
 
 
 def test_the_model_repairs_a_routine_that_says_so(conway, model):

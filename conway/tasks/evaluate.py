@@ -135,11 +135,12 @@ def _close(
     with journal.write():
         closing = {"state": "done" if step.ok else "failed", "feedback": to.text if going_on else None}
         steps.save(journal, step, **closing | (columns or {}))
-        if task_columns:
-            journal.update("tasks", call.task.id, **task_columns)
         task = tasks.get(journal, call.task.id)
-        if task.state != "running":
+        if task.state != "running":  # cancelled meanwhile: a routine stays at this step, for `retry` to evaluate again
             return None
+        if task_columns:
+            journal.update("tasks", task.id, **task_columns)
+            task = replace(task, **task_columns)
         if task.routine_at is None and (going_on or to.needs == "answer"):
             counted = steps.of_task(journal, task.id, task.counted_from)
             if going_on and (reason := bounds.exceeded(counted)):

@@ -16,12 +16,18 @@ from conway.settings.secrets import Secrets
 MARKER = "CONWAY_STEP"
 KEPT_BYTES = 32_000  # at each end of each stream
 LOOK_EVERY = 0.05
+CANCELLED = "Cancelled"
 
 
 @dataclass(frozen=True)
 class Finished:
     output: str
     exit_code: int | None  # None: Conway ended it
+
+    @property
+    def was_cancelled(self) -> bool:
+        """It was called off, which unlike a timeout says nothing about the command."""
+        return self.exit_code is None and self.output.endswith(f"[{CANCELLED}]\n")
 
 
 class Capture:
@@ -109,7 +115,7 @@ def _follow(
         if now - looked > 4 * LOOK_EVERY:
             looked = now
             if cancelled():
-                return "Cancelled"
+                return CANCELLED
     return None
 
 

@@ -102,9 +102,11 @@ def tainted(call: Call) -> bool:
 
 
 def answered(finished: Finished) -> Finished:
-    """For a check, or anything else that only looks: silence is neither yes nor no, so it is asked again later."""
+    """For a check, or anything else that only looks. With neither yes nor no, it is asked again later."""
     if isinstance(finished, Lost):
         raise Away(finished.output)
+    if finished.was_cancelled:
+        raise Away("A check was stopped before it ended")
     return finished
 
 
