@@ -165,10 +165,7 @@ class Soak:
                 n for n in done & set(self.tickets) if n not in closed or len(self.tickets[n]["said"]) != 1
             ],
             "unsent": conway.sql("SELECT channel, error FROM outbox WHERE closed_at IS NULL"),
-            # Celery says OperationalError when Redis is killed under a chain, which the sweep then carries on.
-            "crashes": re.findall(
-                r".*(?:inside Conway|raised unexpected: (?!OperationalError)).*", conway.log.read_text()
-            ),
+            "crashes": re.findall(r".*(?:inside Conway|raised unexpected).*", conway.log.read_text()),
         }
         return {
             "wrong": {kind: cases for kind, cases in wrong.items() if cases},

@@ -24,7 +24,7 @@ def cost(models: Models, model: str, usage: Usage) -> float:
 
 @lru_cache(maxsize=4096)
 def _listed(model: str, usage: Usage, minute: int) -> float:
-    """A look-up takes half a millisecond. It is kept only for the minute, as prices change by date and hour."""
+    """A look-up is kept only for the minute, as prices change by date and hour."""
     import genai_prices
 
     counts = genai_prices.Usage(**{name: count for name, count in asdict(usage).items() if count})
