@@ -13,7 +13,7 @@ from conway.agent.spec import Spec
 from conway.journal import tasks
 from conway.journal.db import Journal
 from conway.settings.home import Home
-from conway.tools import sandbox
+from conway.tools import protect, sandbox
 from tests.harness import Conway, free_port, until
 from tests.standins.model import Model, bash, believing_judge, plan
 
@@ -51,6 +51,7 @@ def commands():
             for number in range(folders * 10):
                 (folder := conway.work / str(number // 10)).mkdir(exist_ok=True)
                 (folder / str(number)).touch()
+            time.sleep(protect.SETTLES_IN)  # a folder that has just changed is listed anew for each command
             boxed = seconds(lambda: subprocess.run(sandbox.command(home, conway.work, shell)[0], check=True), 100)
             found[name] = 1000 * (boxed - bare)
         return found
