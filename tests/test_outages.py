@@ -65,6 +65,14 @@ def test_a_channel_that_is_down_is_tried_seldom_and_used_soon_after_it_is_back(s
     assert len(slack.posts) == 30 and not problems(rt)
 
 
+def test_a_channel_that_fails_now_and_then_is_not_treated_as_down(slack, open_runtime, seconds):
+    post_to_many(rt := open_runtime(), slack, 100)
+    slack.faults = [None, None, None, None, Response("rate_limited", 429, {"Retry-After": 1})] * 25
+    for _ in seconds(60):
+        pump(rt)
+    assert len(slack.posts) == 100 and not problems(rt)
+
+
 def test_retry_after_holds_for_every_address(slack, open_runtime, seconds):
     post_to_many(rt := open_runtime(), slack, 5)
     slack.faults = [None, Response("rate_limited", 429, {"Retry-After": 100})]

@@ -76,9 +76,8 @@ def _keep(rt: Runtime, name: str, message: Message, error: Exception, channel_wo
     if not isinstance(error, Transient | ConwayError):
         log.exception("Delivery %s failed inside Conway", part)
     with journal.write():
-        journal.update("outbox", message.id, attempts=message.attempts + 1, error=str(error))
-        due_at = time.time() + pause_after(outbox.failures(journal, message.channel), error)
-        journal.update("outbox", message.id, due_at=due_at)
+        due_at = time.time() + pause_after(outbox.fail(journal, message, str(error)), error)
+        journal.update("outbox", message.id, due_at=max(due_at, time.time() + pause_after(message.attempts + 1, error)))
         if not channel_works or (isinstance(error, Transient) and error.retry_after):
             outbox.postpone(journal, message.channel, due_at)
         health.record(journal, part, str(error))
