@@ -1,6 +1,7 @@
 """The worker process."""
 
 import gc
+import itertools
 import logging
 import os
 import select
@@ -19,6 +20,7 @@ from conway.tasks import recovery, worker
 from conway.tools import sandbox
 
 log = logging.getLogger("conway.worker")
+COLLECT_EVERY = 15  # seconds: at the threshold that `main` sets, old garbage would lie for thousands of tasks
 
 
 def listen(rt: Runtime) -> None:
@@ -50,7 +52,10 @@ def main() -> None:
     consumer = worker.start(rt, task_events=watched, without_heartbeat=not watched, heartbeat_interval=5)
     gc.freeze()
     threading.Thread(target=listen, args=(rt,), daemon=True, name="bell").start()
+    seconds = itertools.count(1)
     while consumer.is_alive() and not stop.wait(1):
+        if next(seconds) % COLLECT_EVERY == 0:
+            gc.collect()
         if permit(rt.home).superseded:
             rt.stopping.set()  # polling is now the other node's business; running commands finish
         if rt.stopping.is_set() and not recovery.inside:
