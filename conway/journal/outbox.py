@@ -96,9 +96,13 @@ _HEADS = f"SELECT min(id) AS id, channel, due_at FROM {_OPEN} GROUP BY channel, 
 def fail(journal: Journal, message: Message, error: str) -> int:
     """Returns how many sends have failed since its channel last took or refused a message."""
     journal.update("outbox", message.id, attempts=message.attempts + 1, error=error)
-    in_a_row = int(journal.get(f"failures:{message.channel}", 0)) + 1
-    journal.put(f"failures:{message.channel}", in_a_row)
+    in_a_row = int(journal.get(_failures_key(message), 0)) + 1
+    journal.put(_failures_key(message), in_a_row)
     return in_a_row
+
+
+def _failures_key(message: Message) -> str:
+    return f"failures:{message.channel}"
 
 
 def postpone(journal: Journal, channel: str, until: float) -> None:
@@ -112,7 +116,7 @@ def is_stuck_on(journal: Journal, error: str) -> bool:
 
 def close(journal: Journal, message: Message, error: str | None = None) -> None:
     journal.update("outbox", message.id, closed_at=time.time(), error=error)
-    journal.run("DELETE FROM state WHERE key = ?", f"failures:{message.channel}")
+    journal.run("DELETE FROM state WHERE key = ?", _failures_key(message))
 
 
 def mark_seen(journal: Journal, task_id: int) -> None:

@@ -76,10 +76,12 @@ def _keep(rt: Runtime, name: str, message: Message, error: Exception, channel_wo
     if not isinstance(error, Transient | ConwayError):
         log.exception("Delivery %s failed inside Conway", part)
     with journal.write():
-        due_at = time.time() + pause_after(outbox.fail(journal, message, str(error)), error)
-        journal.update("outbox", message.id, due_at=max(due_at, time.time() + pause_after(message.attempts + 1, error)))
+        in_a_row, now = outbox.fail(journal, message, str(error)), time.time()
+        channel_due = now + pause_after(in_a_row, error)
+        message_due = now + pause_after(message.attempts + 1, error)
+        journal.update("outbox", message.id, due_at=max(channel_due, message_due))
         if not channel_works or (isinstance(error, Transient) and error.retry_after):
-            outbox.postpone(journal, message.channel, due_at)
+            outbox.postpone(journal, message.channel, channel_due)
         health.record(journal, part, str(error))
         if isinstance(error, ConwayError) and message.channel != outbox.OWNER:
             outbox.post(journal, text := f"{part}: {error}", key=f"{text} {rt.today()}")
