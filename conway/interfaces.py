@@ -63,6 +63,7 @@ class Tool(Generic[A]):
     is_work: bool = True  # and not talk with Conway or the owner, which is neither graded nor replayed
     hidden_from_judge: bool = False  # it is the model's own account of the work
     can_run_early: bool = False  # a slow read, which may start beside the reads before it in a reply
+    can_be_redone: bool = False  # a second run changes nothing, so one that a crash cut short just runs again
     returns_strangers_text: bool = True  # if not, its output is only Conway's or the owner's words
     asks_owner: bool = False  # its output is a question, for whose answer the task waits
     runs_models_shell: bool = False  # it may write to the workdir, whatever its effect
