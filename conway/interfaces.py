@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -68,6 +68,17 @@ class Tool(Generic[A]):
     asks_owner: bool = False  # its output is a question, for whose answer the task waits
     runs_models_shell: bool = False  # it may write to the workdir, whatever its effect
     runs_owners_shell: bool = False  # the model wrote none of what runs
+    writes_files: bool = False  # it puts the model's own text into the workdir
+    # Where its output comes from, if it passes text on. "journal" is what other steps or tasks already hold.
+    passes_on: Literal["url", "search", "model", "files", "journal"] | None = None
+
+
+# Stands for the tool of a step that is no call of one, such as a report.
+NO_TOOL: Tool[Any] = Tool("", "", BaseModel, lambda ctx, args: Outcome(""), is_work=False, returns_strangers_text=False)
+
+
+def tool_of(step: Step) -> Tool[Any]:
+    return registry.tool(step.tool) or NO_TOOL
 
 
 def find_tool(name: str | None, among: Iterable[Tool[Any]]) -> Tool[Any]:
@@ -79,8 +90,7 @@ def find_tool(name: str | None, among: Iterable[Tool[Any]]) -> Tool[Any]:
 
 def is_work(step: Step) -> bool:
     """Return whether the step did something, as opposed to talking to Conway or to the owner."""
-    tool = registry.tool(step.tool)
-    return tool is not None and tool.is_work
+    return tool_of(step).is_work
 
 
 @dataclass(frozen=True)
