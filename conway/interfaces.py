@@ -70,7 +70,7 @@ class Tool(Generic[A]):
     runs_owners_shell: bool = False  # the model wrote none of what runs
     writes_files: bool = False  # it puts the model's own text into the workdir
     # Where its output comes from, if it passes text on. "journal" is what other steps or tasks already hold.
-    passes_on: Literal["url", "search", "model", "files", "journal"] | None = None
+    output_from: Literal["url", "search", "model", "files", "journal"] | None = None
 
 
 # Stands for the tool of a step that is no call of one, such as a report.
