@@ -31,7 +31,7 @@ def require(rt: Runtime, wanted: str | None = None) -> None:
 
 
 def warm_up(rt: Runtime) -> None:
-    """Load the SDK now, which takes a second, so that no task waits for it."""
+    """Load the provider's client and the price list now, so that no task waits for it."""
     try:
         require(rt)
         provider = resolve(rt, candidates(rt, "act")[0]).provider

@@ -3,6 +3,7 @@
 import logging
 import time
 
+from conway import registry
 from conway.context import Runtime
 from conway.core.states import Transition
 from conway.core.types import Step
@@ -51,12 +52,17 @@ def _recover_runner(rt: Runtime, runner: str) -> None:
 
 
 def recover(rt: Runtime, step: Step, why: str) -> None:
-    """Put an abandoned step back in line. Reads and model calls are repeated. An effect that has an intent never is."""
+    """Put an abandoned step back in line. Reads and model calls are repeated.
+
+    An effect that has an intent is not, unless its tool says that a repeat changes nothing.
+    """
     journal = rt.journal
     ready = next(ready for ready, claimed in steps.CLAIMS.items() if claimed == step.state)
     columns = steps.Columns(state=ready)
     if step.state == "executing" and step.intent_at is not None:
-        if step.effect == "outside":
+        if (tool := registry.tool(step.tool)) and tool.can_be_redone:
+            columns["approved"] = step.asked  # it could only have begun with that approval
+        elif step.effect == "outside":
             columns = steps.Columns(state="executed", receipt="unknown", output=f"{why}, so its outcome is unknown.")
         else:
             columns = steps.Columns(state="interrupted", ok=False, output=f"{why}. It may have done part of its work.")

@@ -1,22 +1,28 @@
-"""The Messages API, through Anthropic's SDK. Local servers that speak it work too."""
+"""The Messages API. Local servers that speak it work too.
+
+Anthropic's SDK takes a second and 40 MiB to load, and all that Conway would use of it is one POST.
+"""
 
 import base64
 import json
 import re
 import uuid
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-import anthropic
 import httpx2
 
 from conway.core.messages import Call, File, Message, ModelMessage, Original, Result
 from conway.errors import Refused
 from conway.journal.ledger import Usage
-from conway.models.types import CUT_OFF, Endpoint, Reply, Request, http_failure, network_failure, plain_name
+from conway.models import http
+from conway.models.types import CUT_OFF, Endpoint, Reply, Request, http_failure, plain_name
 from conway.settings.core import Effort
 
+URL = "https://api.anthropic.com"
+VERSION = "2023-06-01"
 CACHE = {"cache_control": {"type": "ephemeral"}}
 PROBLEMS = {
     "refusal": "The model refused",
@@ -33,35 +39,20 @@ ACCOUNT_CODE = re.compile(
 
 
 @lru_cache(maxsize=8)
-def connect(endpoint: Endpoint) -> anthropic.Anthropic:
-    timeout = anthropic.Timeout(endpoint.timeout, connect=10)
-    headers = {"anthropic-workspace-id": endpoint.workspace} if endpoint.workspace else {}
-    key = endpoint.key or "none"  # a local server needs no key, but the SDK wants one
-    return anthropic.Anthropic(
-        api_key=key, base_url=endpoint.url, timeout=timeout, max_retries=0, default_headers=headers
-    )
+def connect(endpoint: Endpoint) -> httpx2.Client:
+    headers = {"anthropic-version": VERSION, "x-api-key": endpoint.key or "none"}
+    if endpoint.workspace:
+        headers["anthropic-workspace-id"] = endpoint.workspace
+    return http.client(replace(endpoint, url=endpoint.url or URL), headers)
 
 
 def send(endpoint: Endpoint, model: str, request: Request) -> Reply:
-    client, body = connect(endpoint), _body(model, request)
+    body = _body(model, request) | ({"stream": True} if request.on_text else {})
     if request.search:
         searches = endpoint.provider.max_searches
         body["tools"] = [{"type": "web_search_20250305", "name": "web_search", "max_uses": searches}]
-    try:
-        # `messages.create` would spend milliseconds walking the request and the reply to type them.
-        if not request.on_text:
-            return _read(client.post("/v1/messages", body=body, cast_to=object))
-        options = {"stream": True, "stream_cls": anthropic.Stream[object]}
-        with client.post("/v1/messages", body=body | {"stream": True}, cast_to=object, **options) as events:  # type: ignore[call-overload]
-            return _read(_assemble(events, request.on_text))
-    except anthropic.APIStatusError as error:
-        if error.status_code == 200:  # it came in mid-stream, and what went before it may be billed
-            raise network_failure(endpoint.provider.title, error) from None
-        raise _failure(endpoint, error) from None
-    except anthropic.APIConnectionError as error:
-        raise network_failure(endpoint.provider.title, error.__cause__ or error) from None
-    except (httpx2.HTTPError, ValueError, TypeError, LookupError, AttributeError) as error:
-        raise network_failure(endpoint.provider.title, error) from None
+    with http.post(connect(endpoint), endpoint, "v1/messages", _failure, **http.as_json(body)) as events:
+        return _read(_assemble(events, request.on_text) if request.on_text else next(events))
 
 
 def _assemble(events: Iterable[Any], on_text: Callable[[str], None]) -> dict[str, Any]:
@@ -69,7 +60,11 @@ def _assemble(events: Iterable[Any], on_text: Callable[[str], None]) -> dict[str
     message: dict[str, Any] = {}
     blocks: dict[int, dict[str, Any]] = {}
     for event in events:
-        if event["type"] == "message_start":
+        if event["type"] == "error":  # what went before it may be billed
+            raise ValueError(event["error"])
+        if event["type"] == "message":  # a server that does not stream
+            message, blocks = event, dict(enumerate(event["content"]))
+        elif event["type"] == "message_start":
             message = event["message"]
         elif event["type"] == "content_block_start":
             blocks[event["index"]] = event["content_block"]
@@ -93,13 +88,11 @@ def _assemble(events: Iterable[Any], on_text: Callable[[str], None]) -> dict[str
     return message | {"content": list(blocks.values())}
 
 
-def _failure(endpoint: Endpoint, error: anthropic.APIStatusError) -> Exception:
-    found = error.body.get("error") if isinstance(error.body, dict) else None
-    fields = found if isinstance(found, dict) else {}
+def _failure(endpoint: Endpoint, error: Any, status: int, headers: Any) -> Exception:
+    fields = error if isinstance(error, dict) else {"message": error}
     details = fields["details"] if isinstance(fields.get("details"), dict) else {}
     about_account = ACCOUNT_CODE.search(str(fields.get("error_code") or details.get("error_code")))
-    message = str(fields.get("message") or error.message)
-    return http_failure(endpoint.provider, error.status_code, message, error.response.headers, bool(about_account))
+    return http_failure(endpoint.provider, status, str(fields.get("message") or fields), headers, bool(about_account))
 
 
 def _thinking(model: str, effort: Effort | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What Conway knows of Claude without loading its SDK."""
+"""What Conway knows of Claude before it calls it."""
 
 from conway.models.types import Provider
 

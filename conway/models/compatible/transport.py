@@ -1,13 +1,12 @@
-"""HTTP, server-sent events and errors, as OpenAI's APIs have them."""
+"""Requests and errors, as OpenAI's APIs have them."""
 
 import base64
 import json
 import mimetypes
 import re
-import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -15,10 +14,11 @@ import httpx2
 
 from conway.core.messages import Call, File
 from conway.errors import Refused
-from conway.models.types import TOO_LONG, Endpoint, http_failure, network_failure
+from conway.models import http
+from conway.models.http import MALFORMED
+from conway.models.types import TOO_LONG, Endpoint, http_failure
 from conway.util.text import one_line
 
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 # Servers give these all sorts of statuses. The first are the owner's to put right, and the second one request's fault.
 OF_THE_SET_UP = re.compile(r"insufficient_quota|billing_|model_not_found|does not support tools|requires --jinja")
 OF_THE_REQUEST = re.compile(r"image input|multimodal|was flagged|context_length_exceeded|exceed_context_size")
@@ -34,42 +34,19 @@ EXTENSIONS = {
 
 @lru_cache(maxsize=8)
 def connect(endpoint: Endpoint) -> httpx2.Client:
-    return httpx2.Client(
-        base_url=endpoint.url or "",
-        headers={"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {},
-        timeout=httpx2.Timeout(endpoint.timeout, connect=10),
-        trust_env=str(endpoint.url).startswith("https:"),  # a proxy could read a plain request to a local server
-    )
+    return http.client(endpoint, {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {})
 
 
-@contextmanager
-def _exchange(endpoint: Endpoint, path: str, **content: Any) -> Iterator[httpx2.Response]:
-    """Yield a successful response. A reply that its reader cannot make sense of counts as lost."""
-    try:
-        with connect(endpoint).stream("POST", path, **content) as response:
-            if not response.is_success:
-                raise failure(endpoint, _error_in(response.read()), response.status_code, response.headers)
-            yield response
-    except (httpx2.HTTPError, *MALFORMED) as error:
-        raise network_failure(endpoint.provider.title, error) from None
-
-
-@contextmanager
-def post(endpoint: Endpoint, path: str, body: dict[str, Any]) -> Iterator[Iterator[Any]]:
-    """Yield the events of a streamed reply, or a whole reply as the only one."""
-    headers = {"Content-Type": "application/json"}
-    with _exchange(endpoint, path, content=json.dumps(body), headers=headers) as response:
-        chunks = _until(time.monotonic() + endpoint.timeout, response.iter_bytes())
-        is_stream = "event-stream" in response.headers.get("content-type", "")
-        yield _events(chunks) if is_stream else iter([json.loads(b"".join(chunks))])
+def post(endpoint: Endpoint, path: str, body: dict[str, Any]) -> AbstractContextManager[Iterator[Any]]:
+    return http.post(connect(endpoint), endpoint, path, failure, **http.as_json(body))
 
 
 def transcribe(endpoint: Endpoint, model: str, data: bytes, media_type: str) -> tuple[str, float | None]:
     """Return a recording's text, and the seconds that were billed if the server says."""
     name = f"voice{EXTENSIONS.get(media_type) or mimetypes.guess_extension(media_type) or ''}"
     files = {"file": (name, data, media_type)}
-    with _exchange(endpoint, "audio/transcriptions", data={"model": model}, files=files) as response:
-        reply = json.loads(response.read())
+    path = "audio/transcriptions"
+    with http.post(connect(endpoint), endpoint, path, failure, data={"model": model}, files=files) as (reply,):
         seconds = float((reply.get("usage") or {}).get("seconds") or 0)
         return reply["text"].strip(), seconds if 0 < seconds < 1e6 else None
 
@@ -80,31 +57,6 @@ def list_models(endpoint: Endpoint) -> list[str]:
         return [str(model["id"]) for model in connect(endpoint).get("models", timeout=2).json()["data"]]
     except (httpx2.HTTPError, *MALFORMED):
         return []
-
-
-def _until(deadline: float, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    for chunk in chunks:
-        if time.monotonic() > deadline:
-            raise httpx2.ReadTimeout("The reply took longer than models.timeout")
-        yield chunk
-
-
-def _events(chunks: Iterable[bytes]) -> Iterator[Any]:
-    """Lines are split as bytes, since text would also be split at a U+2028 inside a string."""
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
-                yield json.loads(data)
-
-
-def _error_in(body: bytes) -> Any:
-    try:
-        found = json.loads(body)
-        return found.get("error") or found
-    except MALFORMED:
-        return body[:2000].decode(errors="replace")
 
 
 def failure(endpoint: Endpoint, error: Any, status: int | None = None, headers: Any = None) -> Exception:

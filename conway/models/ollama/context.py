@@ -3,6 +3,7 @@
 import httpx2
 
 from conway.errors import ConwayError
+from conway.models import http
 from conway.models.compatible import transport
 from conway.models.types import Endpoint
 
@@ -15,7 +16,7 @@ def check(endpoint: Endpoint, model: str, compacted_at: int) -> None:
         reply = transport.connect(endpoint).get(f"{str(endpoint.url).removesuffix('/v1')}/api/ps", timeout=5)
         sizes = {each["name"].removesuffix(":latest"): int(each["context_length"]) for each in reply.json()["models"]}
         size = sizes[model.removesuffix(":latest")]
-    except (httpx2.HTTPError, *transport.MALFORMED):
+    except (httpx2.HTTPError, *http.MALFORMED):
         return  # an older version does not say
     if size < LEAST_CONTEXT:
         raise ConwayError(

@@ -1,0 +1,76 @@
+"""JSON over HTTP, whole or as server-sent events, as the providers' APIs have it."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx2
+
+from conway.models.types import Endpoint, network_failure
+
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+KEEP_OPEN = 60.0  # seconds, so that the call after a slow command needs no new handshake
+
+# Makes the exception for an error object, its status and its headers.
+Failure = Callable[[Endpoint, Any, int, Any], Exception]
+
+
+def client(endpoint: Endpoint, headers: dict[str, str]) -> httpx2.Client:
+    return httpx2.Client(
+        base_url=endpoint.url or "",
+        headers=headers,
+        timeout=httpx2.Timeout(endpoint.timeout, connect=10),
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=KEEP_OPEN),
+        trust_env=str(endpoint.url).startswith("https:"),  # a proxy could read a plain request to a local server
+    )
+
+
+@contextmanager
+def post(
+    client: httpx2.Client, endpoint: Endpoint, path: str, failure: Failure, **content: Any
+) -> Iterator[Iterator[Any]]:
+    """Yield the events of a streamed reply, or a whole reply as the only one.
+
+    A reply that its reader cannot make sense of counts as lost.
+    """
+    try:
+        with client.stream("POST", path, **content) as response:
+            if not response.is_success:
+                raise failure(endpoint, _error_in(response.read()), response.status_code, response.headers)
+            chunks = _until(time.monotonic() + endpoint.timeout, response.iter_bytes())
+            is_stream = "event-stream" in response.headers.get("content-type", "")
+            yield _events(chunks) if is_stream else iter([json.loads(b"".join(chunks))])
+    except (httpx2.HTTPError, *MALFORMED) as error:
+        raise network_failure(endpoint.provider.title, error) from None
+
+
+def as_json(body: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of a request. The client's own encoder would refuse half of a surrogate pair."""
+    return {"content": json.dumps(body, separators=(",", ":")), "headers": {"Content-Type": "application/json"}}
+
+
+def _until(deadline: float, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        if time.monotonic() > deadline:
+            raise httpx2.ReadTimeout("The reply took longer than models.timeout")
+        yield chunk
+
+
+def _events(chunks: Iterable[bytes]) -> Iterator[Any]:
+    """Lines are split as bytes, since text would also be split at a U+2028 inside a string."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
+                yield json.loads(data)
+
+
+def _error_in(body: bytes) -> Any:
+    try:
+        found = json.loads(body)
+        return found.get("error") or found
+    except MALFORMED:
+        return body[:2000].decode(errors="replace")
