@@ -14,6 +14,10 @@ GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 SPECIAL = (ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.129.16/32"))
 
 
+class Unresolved(Refused):
+    """A name could not be looked up, which may work the next time."""
+
+
 def is_public(address: str) -> bool:
     ip = ipaddress.ip_address(address.partition("%")[0])
     if isinstance(ip, ipaddress.IPv6Address):
@@ -37,7 +41,7 @@ def resolve(url: httpx.URL) -> list[str]:
     try:
         found = socket.getaddrinfo(url.raw_host.decode(), port(url), type=socket.SOCK_STREAM)
     except (OSError, UnicodeError, OverflowError) as error:
-        raise Refused(f"Cannot resolve {url.host}: {error}") from None
+        raise Unresolved(f"Cannot resolve {url.host}: {error}") from None
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 

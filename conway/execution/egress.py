@@ -10,7 +10,9 @@ from urllib.parse import unquote, urljoin
 from conway.context import StepContext
 from conway.core.types import OWNER_WORDS, Lane, Step, Task
 from conway.errors import Refused
-from conway.execution import start_of_work
+from conway.execution import shell, start_of_work
+from conway.execution.proxy.policy import REGISTRIES
+from conway.interfaces import tool_of
 from conway.journal import chats, steps, tasks, turns
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ def objection(ctx: StepContext, url: "httpx.URL", host_only: bool = False) -> st
     ):
         return None  # the mark came with the chat, and the owner has just named this host
     if not root.confidential:  # mail and the Linear workspace allow no exception
+        if addresses.listed(url, _owners_hosts(ctx, host_only)):
+            return None
         for each in _conversation(ctx, root):
             history = _history(ctx, each)
             if (
@@ -78,7 +82,12 @@ def note_use(ctx: StepContext, url: "httpx.URL", host_only: bool = False) -> Non
     One that is reached through a link stays shut, or the link's author could be sent anything next.
     """
     if not is_at_risk(ctx) or (ctx.step.approved and objection(ctx, url, host_only)):
-        ctx.rt.journal.run("INSERT OR IGNORE INTO task_hosts VALUES (?, ?)", ctx.task.root_id, url.host)
+        ctx.rt.journal.run("INSERT OR IGNORE INTO task_hosts VALUES (?, ?, 0)", ctx.task.root_id, url.host)
+
+
+def note_private_reply(ctx: StepContext, url: "httpx.URL") -> None:
+    """Note that a host has told the task what it would not tell everyone."""
+    ctx.rt.journal.run("INSERT OR REPLACE INTO task_hosts VALUES (?, ?, 1)", ctx.task.root_id, url.host)
 
 
 def is_named(host: str, text: str) -> bool:
@@ -91,6 +100,12 @@ def passes_on(step: Step, host: str) -> bool:
     """Return whether a call hands a host's name to a server, which might echo it or redirect to it, data and all."""
     sent = dict(step.args, url=re.sub(r"^\s*\w+://[^/?#]*", "", str(step.args.get("url", ""))))
     return host.lower() in unquote(unquote(json.dumps(sent, ensure_ascii=False))).lower()
+
+
+def _owners_hosts(ctx: StepContext, host_only: bool) -> list[str]:
+    """Return the hosts that have a secret of the owner's, and for a plain download those open to a command."""
+    hosts = [host for secret in ctx.rt.settings.secrets.values() for host in secret.hosts]
+    return hosts if host_only else [*hosts, *REGISTRIES, *shell.granted_hosts(ctx)]
 
 
 def _conversation(ctx: StepContext, root: Task) -> list[Task]:
@@ -113,9 +128,14 @@ def _holds_memories(ctx: StepContext, root: Task) -> bool:
 
 
 def _holds_private_data(ctx: StepContext, root: Task) -> bool:
-    """Return whether it has the owner's folder, others' files, or a routine's or server's output."""
+    """Return whether it has the owner's folder, others' files, a private reply, or a host's or a server's output."""
     journal = ctx.rt.journal
     if start_of_work.is_owners_folder(journal, root):
+        return True
+    if journal.value("SELECT 1 FROM task_hosts WHERE task_id = ? AND is_private", root.id):
+        return True
+    effects = steps.outside_effects(journal, [member.id for member in tasks.family(journal, root)])
+    if any(step.output and (step.args.get("host") or tool_of(step).runs_owners_shell) for step in effects):
         return True
     sql = "SELECT 1 FROM steps WHERE task_id = ? AND author = 'owner' AND (effect = 'outside' OR instr(output, ?))"
     if journal.value(sql, root.id, ATTACHED):

@@ -32,6 +32,7 @@ class HttpResponse:
     encoding: str
     cut: str | None  # why the body is incomplete
     redirected_to: httpx.URL | None = None
+    private_url: httpx.URL | None = None  # the URL that answered, if its address is not public
 
     @property
     def text(self) -> str:
@@ -51,9 +52,12 @@ def fetch(
     deadline = time.monotonic() + limits.timeout
     for redirects in range(MAX_REDIRECTS + 1):
         found = addresses.resolve(request.url)
-        if not trusted(request.url) and not all(map(addresses.is_public, found)):
+        is_private = not all(map(addresses.is_public, found))
+        if is_private and not trusted(request.url):
             raise Refused(f"{request.url.host} is a private address, and is not in http.allow")
         page = _exchange(request, found, deadline, int(limits.max_mb * 1e6))
+        if is_private:
+            page = replace(page, private_url=request.url)
         if redirects:
             page = replace(page, redirected_to=request.url)
         if request.method not in READS or page.status not in (301, 302, 303, 307, 308):

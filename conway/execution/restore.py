@@ -4,6 +4,7 @@ The model may have planted hooks and links there. So this runs no program, not e
 the top, one folder at a time, without following a link.
 """
 
+import math
 import os
 import re
 import shutil
@@ -21,20 +22,36 @@ from conway.execution.task_changes import Change, TaskChanges, matches, ref_valu
 from conway.execution.tree import CACHES, KEPT_REFS, LEFT_OUT, REF, UNREADABLE, Entry, is_stored, is_within, ref_name
 from conway.settings.load import Config
 
+RUN_CACHES = (".cache", ".vite", ".vite-temp")  # in node_modules
 OWNERS = "you have changed it since"
 UNSURE = "a step was interrupted, so the change may be yours"
 MIXED = "you changed it while the task ran, so it is back at your version, which has the task's earlier edits"
 
 
-def undo(config: Config, workdir: Path, task: str, steps: list[int]) -> dict[str, Any] | None:
-    """Put back what the task changed and the owner has not. Return what was done, or None if there is no record."""
+def undo(
+    config: Config, workdir: Path, task: str, steps: list[int], ended_at: float = math.inf
+) -> dict[str, Any] | None:
+    """Put back what the task changed and the owner has not. Return what was done, or None if there is no record.
+
+    What changed after `ended_at` in a folder that no snapshot looks into is the owner's.
+    """
     with snapshot.store(config.home, workdir) as kept:
         if not (found := task_changes.collect(kept, config, workdir, task, steps)):
             return None
         undoing = _Undo(kept, workdir, found, snapshot.set_aside(config.home, task))
         while undoing.unlock_folders():
             undoing.now = snapshot.current(kept, config.home, workdir, task).entries
-        return undoing.run()
+        return undoing.run(ended_at)
+
+
+def _is_changed_after(top: Path, moment: float) -> bool:
+    """Return whether a file in a folder is newer. Running the packages fills caches, which are no change."""
+    for folder, below, files in os.walk(top) if top.resolve() == top else ():
+        below[:] = [name for name in below if name not in CACHES and name not in RUN_CACHES]
+        with suppress(OSError):
+            if any(os.lstat(f"{folder}/{name}").st_ctime > moment for name in files):
+                return True
+    return False
 
 
 class _Undo:
@@ -43,6 +60,7 @@ class _Undo:
         self._tree, self._changes = found.now, found.by_path
         self.now = found.now.entries
         self._unlocked: set[str] = set()
+        self._in_use: set[str] = set()
         self._conflicts: dict[str, str] = {}
 
     def unlock_folders(self) -> bool:
@@ -56,8 +74,8 @@ class _Undo:
                     self._unlocked.add(path)
         return len(self._unlocked) > count
 
-    def run(self) -> dict[str, Any]:
-        pending = self._plan()
+    def run(self, ended_at: float) -> dict[str, Any]:
+        pending = self._without_packages_in_use(self._plan(), ended_at)
         done = []
         for path in reversed(pending):
             with self._noting_failure(path):
@@ -109,6 +127,19 @@ class _Undo:
             and not is_within(path.rpartition("/")[0], new_repositories)  # each goes or stays whole
             and (path in new_repositories or not self._is_new_git_subfolder(path))
         ]
+
+    def _without_packages_in_use(self, pending: list[str], ended_at: float) -> list[str]:
+        """Keep a new package folder or virtual environment whole if the owner has changed it, as no copy is kept."""
+        in_use = set()
+        for path in pending:
+            change, live = self._changes[path], self._workdir / path
+            is_unlisted = change.after and change.after.content == LEFT_OUT and not self._tree.git_root(path)
+            if is_unlisted and live.name not in CACHES and _is_changed_after(live, ended_at):
+                above = [str(folder) for folder in Path(path).parents if f"{folder}/pyvenv.cfg" in pending]
+                in_use.add(above[0] if above else path)
+        self._conflicts |= dict.fromkeys(in_use.intersection(pending), OWNERS)
+        self._in_use = in_use
+        return [path for path in pending if not is_within(path, in_use)]
 
     def _can_restore(self, path: str, entry: Entry) -> bool:
         if entry.is_folder:
@@ -227,7 +258,9 @@ class _Undo:
             if change.before and change.before.content == LEFT_OUT and path not in self.now:
                 found.append(path)
         for path, entry in self.now.items():
-            if entry.is_folder and entry.content == LEFT_OUT and not self._tree.git_root(path):
+            if entry.content == LEFT_OUT and entry.is_folder and not self._tree.git_root(path):
+                if is_within(path, self._in_use):
+                    continue
                 live = self._workdir / path
                 if live.resolve() == live and live.is_dir() and workdirs.changed_since(live, self._found.began_at):
                     found.append(path)

@@ -18,6 +18,7 @@ from conway.execution import workdir
 from conway.journal import checks, outbox, steps, tasks
 from conway.journal.db import Journal
 from conway.owner import choices
+from conway.projects import branch
 
 TIME_TO_SEE = 0.7  # seconds: a press that comes sooner after a request appeared or moved was aimed at something else
 
@@ -32,6 +33,8 @@ def approve(rt: Runtime, task_id: int, always: bool = False) -> str:
         task = _asking(journal, task_id, "approval", "review", "budget")
         if task.needs == "review":
             remembered = _trust(rt, task) if always else ""
+            if branch.queue_publishing(rt, task):
+                return f"Task {task.id} is accepted, and its branch will be published.{remembered}"
             tasks.move(journal, task, Transition("done", task.result, proof="owner"))
             return f"Task {task.id} is accepted.{remembered}"
         if task.needs == "budget":
@@ -59,6 +62,8 @@ def accept(rt: Runtime, task_id: int) -> str:
         for member in (task, *below):
             if member is task or member.state not in ENDED:
                 _require_settled(journal, member)
+        if branch.queue_publishing(rt, task):
+            return f"Task {task.id} is accepted, and its branch will be published."
         history = steps.of_task(journal, task.id)
         reports = [step.output for step in history[request_began(history) :] if step.tool == StepKind.MESSAGE]
         tasks.move(journal, task, Transition("done", reports[-1] if reports else "", proof="owner"))

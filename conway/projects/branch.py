@@ -1,6 +1,8 @@
 """Put a task's branch into the owner's repository, publish it, and take it out again."""
 
+import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -8,16 +10,18 @@ from pathlib import Path
 
 from conway.context import Runtime, StepContext
 from conway.core.states import Transition
-from conway.core.types import Task
+from conway.core.types import StepKind, Task
 from conway.errors import Refused, Transient
 from conway.execution import shell, snapshot, start_of_work
 from conway.execution.repository import GitFailed, git
-from conway.journal import checks
+from conway.journal import checks, steps, tasks
 from conway.projects import checkout, store
 from conway.projects.store import Checkout
 from conway.util.text import clip
 
+ACCEPTED = "accepted"  # as the approval of a report
 TIMEOUT = 600
+NO_FILTER = ("unspecified", "unset")
 MAX_FILES = 15  # that the summary names
 
 
@@ -52,21 +56,59 @@ def hand_over(ctx: StepContext, to: Transition) -> Transition:
     journal = ctx.rt.journal
     if to.state not in ("done", "review", "failed") or not (known := store.get(journal, ctx.task.id)):
         return to
+    if known.gaps and to.state != "done":
+        to = _doubted(to, known.gaps)
     try:
-        _commit_the_rest(ctx)
+        left_behind = _commit_the_rest(ctx)
         tip = git("rev-parse", "--verify", "HEAD^{commit}", cwd=ctx.workdir).strip()
+        if left_behind:
+            to = _doubted(to, f"The branch cannot hold changes inside a submodule. Those are in {ctx.workdir}.")
         if tip == known.base and not known.delivered:
             return to
         known = _deliver(ctx, known, tip)
         to = replace(to, text=f"{to.text}\n\n{_summary(known, tip)}")
+        for doubt in _unusable_changes(known, tip):
+            to = _doubted(to, doubt)
     except Refused as error:
         return _doubted(to, f"The branch did not reach {known.repository}: {error}. The work is in {ctx.workdir}.")
     project = ctx.rt.settings.projects.get(known.project)
     if not (project and project.publish):
         return to
     if to.state != "done" or to.proof == "judge":
-        return replace(to, text=f"{to.text}\nIt is not published, since the change is not proven.")
-    known = _publish(ctx, known, project.publish, tip)
+        offer = " Accepting it publishes it." * (to.state != "done" and known.published != tip)
+        return replace(to, text=f"{to.text}\nIt is not published, since the change is not proven.{offer}")
+    return _with_publishing(ctx, to, known, project.publish)
+
+
+def queue_publishing(rt: Runtime, task: Task) -> bool:
+    """Send an accepted report back to the loop, if its branch waits to be published. Return whether it does.
+
+    An answer may come from any process, and only a stage may start an effect.
+    """
+    known, report = store.get(rt.journal, task.id), steps.last(rt.journal, task.id)
+    project = known and rt.settings.projects.get(known.project)
+    if not (known and project and project.publish and known.delivered not in (None, known.published)):
+        return False
+    if not (task.state in ("review", "failed") and report and report.tool == StepKind.MESSAGE):
+        return False
+    if not checkout.tip(Path(known.repository), known.branch):  # the owner has dealt with it
+        return False
+    steps.save(rt.journal, report, state="executed", approved=ACCEPTED)
+    return tasks.move(rt.journal, task, Transition("queued"))
+
+
+def publish_accepted(ctx: StepContext) -> Transition:
+    """End a task whose report the owner has accepted. The branch is published as they saw it."""
+    to, known = Transition("done", ctx.step.output, proof="owner"), store.get(ctx.rt.journal, ctx.task.id)
+    project = known and ctx.rt.settings.projects.get(known.project)
+    if not (known and known.delivered and project and project.publish):
+        return to
+    to = replace(to, text=f"{to.text}\n\n{_summary(known, known.delivered)}")
+    return _with_publishing(ctx, to, known, project.publish)
+
+
+def _with_publishing(ctx: StepContext, to: Transition, known: Checkout, command: str) -> Transition:
+    known = _publish(ctx, known, command)
     if known.publish_ok is None:
         return _doubted(to, "The publish command was interrupted, so the branch may or may not be published.")
     if not known.publish_ok:
@@ -92,15 +134,36 @@ def withdraw(rt: Runtime, task: Task) -> list[str]:
     return [f"{name} is deleted (it was {tip[:12]}). What you have merged of it stays.", *said]
 
 
-def _commit_the_rest(ctx: StepContext) -> None:
-    """The checks saw the files, so the branch must hold them. The model wrote those, so git runs in the sandbox."""
+def _commit_the_rest(ctx: StepContext) -> bool:
+    """Commit what the model left, since the checks saw it. Return whether a submodule still has changes.
+
+    The model wrote the files, so git runs in the sandbox.
+    """
     if problem := shell.sandbox_problem(ctx):
         raise Refused(problem)
-    script = f"git add -A && {{ git diff --cached --quiet || git commit -qnm {shlex.quote(ctx.task.title)}; }}"
+    script = (
+        f"git add -A && {{ git diff --cached --quiet || git commit -qnm {shlex.quote(ctx.task.title)}; }} && "
+        "if [ -f .gitmodules ]; then git status --porcelain=2 --ignore-submodules=none; fi"
+    )
     with start_of_work.recording_with_last_write(ctx):
         finished = shell.answered(lambda: shell.in_sandbox(ctx, script, TIMEOUT))
     if finished.exit_code != 0:
         raise Refused(f"its changes could not be committed ({clip(finished.output.strip(), 500)})")
+    return bool(re.search(r"^1 .. S", finished.output, re.M))
+
+
+def _unusable_changes(known: Checkout, tip: str) -> Iterator[str]:
+    """Name what the branch holds in another form than the owner's own git would have given it."""
+    repository = Path(known.repository)
+    fields = git("diff-tree", "-r", "-z", "--diff-filter=d", known.base, tip, cwd=repository).split("\0")[:-1]
+    modes = {path: status.split()[1] for status, path in zip(fields[::2], fields[1::2], strict=True)}
+    for path in (path for path, mode in modes.items() if mode == checkout.SUBMODULE):
+        yield f"The branch moves the submodule {path} to a commit that may exist only in the task's checkout."
+    found = git("check-attr", "-z", "--stdin", "filter", cwd=repository, stdin="\0".join(modes)).split("\0")[:-1]
+    filters = {path: name for path, name in zip(found[::3], found[2::3], strict=True) if name not in NO_FILTER}
+    if filters:
+        names = ", ".join(sorted(set(filters.values())))
+        yield f"Git's filter {names} does not run for the model, so the branch has the raw content of {min(filters)}."
 
 
 def _deliver(ctx: StepContext, known: Checkout, tip: str) -> Checkout:
@@ -136,9 +199,9 @@ def _summary(known: Checkout, tip: str) -> str:
     return f"Branch {known.branch} in {repository}, {count} commit{'s' * (count != 1)}:\n{files}"
 
 
-def _publish(ctx: StepContext, known: Checkout, command: str, tip: str) -> Checkout:
+def _publish(ctx: StepContext, known: Checkout, command: str) -> Checkout:
     """Run the owner's command, at most once for a commit: the intent is durable before it starts."""
-    rt = ctx.rt
+    rt, tip = ctx.rt, known.delivered
     if known.published == tip and known.publish_ok is not False:
         return known
     with rt.journal.write(durable=True):

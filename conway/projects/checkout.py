@@ -19,6 +19,7 @@ from conway.execution.tree import CACHES
 from conway.journal import checks, tasks
 from conway.projects import choose, store
 
+SUBMODULE = "160000"  # its mode in git
 LOCAL = {"GIT_ALLOW_PROTOCOL": "file"}
 NEVER_COMMITTED = sorted(f"{name}/" for name in (*CACHES, *protect.PACKAGES, ".venv", "venv", "*.egg-info"))
 
@@ -53,8 +54,8 @@ def briefing(rt: Runtime, task: Task) -> str:
         f"The workdir is your own checkout of the owner's project {known.project}, on a new branch, with no packages "
         "installed. Commit your changes there. Do not push: Conway hands the branch to the owner, and names it and "
         "sums up its diff under your report. If only an answer is wanted, change nothing, and the project's checks "
-        "need not pass."
-    )
+        f"need not pass. {known.gaps}"
+    ).strip()
 
 
 def tip(repository: Path, branch: str) -> str | None:
@@ -81,8 +82,9 @@ def _begin(rt: Runtime, task: Task, name: str) -> Task:
     base = _main_line(repository)
     names = task.goal.rpartition(ATTACHED)[2].split(", ") if ATTACHED in task.goal else []
     _clone(repository, folder, branch, base, [Path(task.workdir, each) for each in names if "/" not in each])
+    columns = {"project": name, "repository": str(repository), "branch": branch, "base": base, "gaps": _gaps(folder)}
     with journal.write():
-        journal.insert("checkouts", task_id=task.id, project=name, repository=str(repository), branch=branch, base=base)
+        journal.insert("checkouts", task_id=task.id, **columns)
         tasks.update(journal, task.id, workdir=str(folder))
     return tasks.get(journal, task.id)
 
@@ -102,9 +104,7 @@ def _clone(repository: Path, folder: Path, branch: str, start: str, attachments:
     (parent := folder.parent / ".copies").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent) as temporary:
         draft = Path(temporary, "checkout")
-        git("clone", "-q", "--no-checkout", "--origin=origin", str(repository), str(draft), cwd=repository, env=LOCAL)
-        git("checkout", "-q", "-B", branch, start, cwd=draft, env={"GIT_LFS_SKIP_SMUDGE": "1"})
-        git("remote", "remove", "origin", cwd=draft)
+        _copy(repository, draft, "-B", branch, start)
         for setting in ("user.name", "user.email"):
             with suppress(GitFailed):
                 git("config", setting, git("config", setting, cwd=repository).strip(), cwd=draft)
@@ -120,3 +120,32 @@ def _clone(repository: Path, folder: Path, branch: str, start: str, attachments:
         (draft / ".git/info/exclude").write_text("\n".join([*ignored, ""]))
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
+
+
+def _copy(repository: Path, folder: Path, *checkout: str) -> None:
+    """Clone a repository and its submodules from this machine. One that the owner has not fetched stays empty."""
+    git("clone", "-q", "--no-checkout", "--origin=origin", str(repository), str(folder), cwd=repository, env=LOCAL)
+    git("checkout", "-q", "--no-recurse-submodules", *checkout, cwd=folder, env={"GIT_LFS_SKIP_SMUDGE": "1"})
+    git("remote", "remove", "origin", cwd=folder)
+    for path, commit in _submodules(folder).items():
+        if (repository / path / ".git").exists() and _has_commit(repository / path, commit):
+            _copy(repository / path, folder / path, "--detach", commit)
+
+
+def _submodules(folder: Path) -> dict[str, str]:
+    """Return the commit of each submodule, by its path."""
+    entries = re.findall(rf"(?:^|\0){SUBMODULE} (\w+) \d\t([^\0]+)", git("ls-files", "--stage", "-z", cwd=folder))
+    return {path: commit for commit, path in entries}
+
+
+def _has_commit(repository: Path, commit: str) -> bool:
+    return not git("cat-file", "--batch-check", cwd=repository, stdin=commit).endswith(" missing\n")
+
+
+def _gaps(folder: Path) -> str:
+    """Say what a new checkout lacks of the project."""
+    empty = [path for path in _submodules(folder) if not (folder / path / ".git").exists()]
+    gaps = [f"The checkout lacks the submodule {path}: the owner's repository has not fetched it." for path in empty]
+    if git("ls-files", ":(attr:filter=lfs)", cwd=folder):
+        gaps.append("The checkout has only pointers for the files in Git LFS.")
+    return " ".join(gaps)

@@ -13,6 +13,7 @@ class Checkout:
     repository: str
     branch: str
     base: str
+    gaps: str
     delivered: str | None
     published: str | None
     publish_ok: bool | None

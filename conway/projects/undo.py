@@ -37,7 +37,8 @@ def undo(rt: Runtime, task_id: int) -> str:
         is_stopping = journal.value("SELECT 1 FROM steps WHERE task_id = ? AND state = 'executing'", member.id)
         if member.state in ("queued", "running") or is_stopping:
             raise ConwayError(f"Task {member.id} is still at work. Wait for it, or first: conway cancel {task.id}")
-    result = _operate(rt, task, "undo")
+    ended_at = max((step.updated_at for member in family for step in steps.of_task(journal, member.id)), default=0)
+    result = _operate(rt, task, "undo", ended_at=ended_at)
     lines = _describe(task, result) if result else [NO_CHANGE.format(task.id)]
     lines += branch.withdraw(rt, task)
     with journal.write():
@@ -69,7 +70,7 @@ def _root(rt: Runtime, task_id: int) -> Task:
     return task
 
 
-def _operate(rt: Runtime, task: Task, operation: str) -> Any:
+def _operate(rt: Runtime, task: Task, operation: str, **args: Any) -> Any:
     """Run `diff` or `undo` on the workdir's machine, or return None if no step of the model's could write there."""
     if not (writers := start_of_work.writers(rt.journal, task)):
         return None
@@ -78,7 +79,8 @@ def _operate(rt: Runtime, task: Task, operation: str) -> Any:
     ids = [step.id for step in writers if step.state != "executing"]
     try:
         ctx = _OwnersRequest(rt, task, writers[-1])
-        found = shell.operate(ctx, operation, task=start_of_work.key(rt.journal, task), steps=ids) if ids else ""
+        key = start_of_work.key(rt.journal, task)
+        found = shell.operate(ctx, operation, task=key, steps=ids, **args) if ids else ""
     except (Refused, Unavailable) as error:
         raise ConwayError(f"Task {task.id}: {error}") from None
     if found is None:

@@ -11,6 +11,7 @@ from conway.errors import Refused
 from conway.execution import snapshot
 from conway.execution.repository import git
 from conway.interfaces import Source
+from conway.journal import tasks
 from conway.projects import store
 
 EVERY = 3600.0
@@ -34,6 +35,8 @@ def _is_handed_over(rt: Runtime, folder: Path) -> bool:
     known = store.get(rt.journal, int(folder.name))
     if not known or rt.journal.value("SELECT state FROM tasks WHERE id = ?", known.task_id) != "done":
         return False
+    if (folder / ".gitmodules").exists() and tasks.get(rt.journal, known.task_id).proof == "owner":
+        return False  # it may have changes inside a submodule
     is_clean = not git("status", "--porcelain", "--ignore-submodules", cwd=folder)
     return is_clean and git("rev-parse", "HEAD", cwd=folder).strip() == (known.delivered or known.base)
 

@@ -45,7 +45,7 @@ def assess(ctx: StepContext, args: Args) -> Intent:
         return Intent("outside", f"In the sandbox, in {ctx.task.workdir}:\n{args.command}", why, same_as=shown)
     granted = [*shell.granted_hosts(ctx), *ctx.rt.settings.http.allow, *REGISTRIES]
     if new_hosts := [host for host in args.hosts if host not in granted]:
-        why = f"the task's commands could then download from {', '.join(new_hosts)}"
+        why = f"the task's commands could then download from {', '.join(new_hosts)}, and put text in the URLs"
         return Intent("local", f"In the sandbox, in {ctx.task.workdir}:\n{args.command}", why, can_remember=True)
     return Intent("local", shown)
 

@@ -144,7 +144,16 @@ def exchange(ctx: StepContext, args: Args, granted: bool) -> "HttpResponse":
     if args.writes:
         key = uuid.uuid5(uuid.NAMESPACE_URL, f"{ctx.task.created_at} {ctx.step.id}")
         request.headers.setdefault("idempotency-key", str(key))
-    return fetch.fetch(request, rt.settings.http, trusted, vet)
+    page = fetch.fetch(request, rt.settings.http, trusted, vet)
+    if page.private_url or _has_login(args):
+        egress.note_private_reply(ctx, page.private_url or request.url)
+    return page
+
+
+def _has_login(args: Args) -> bool:
+    names = {name.lower() for name in args.headers}
+    sent = "\n".join([args.url, *args.headers.values(), args.body or ""])
+    return bool(PLACEHOLDER.search(sent) or names & {"authorization", "cookie"})
 
 
 def _request(ctx: StepContext, args: Args) -> "httpx.Request":
@@ -217,4 +226,4 @@ def remember(document: Any, task: Task, step: Step) -> str:
     return f"{host} is now in http.allow."
 
 
-HTTP = Tool("http", about, Args, run, assess, remember=remember, can_run_early=True)
+HTTP = Tool("http", about, Args, run, assess, remember=remember, can_run_early=True, output_from="url")

@@ -1,8 +1,10 @@
 """Commands install packages through the proxy with no approval, and send nothing away through it."""
 
 import json
+import os
 import shutil
 import ssl
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from conway.execution import addresses
 from conway.execution.proxy import certificates, connection
 from conway.owner import answers
 from conway.projects.undo import undo
+from tests.support.repositories import repository
 from tests.support.requirements import require, require_program
 from tests.support.sandboxed import on_host
 from tests.support.stages import drive
@@ -183,6 +186,8 @@ def test_only_a_real_address_of_git_fetch_takes_a_body(box, serve, public):
     host = f"files.test:{(site := serve()).server_port}"
     for path in ("upload%2Fgit-upload-pack", "upload;/git-upload-pack", "a/git-upload-pack?action=upload"):
         assert "may only download" in box(f"curl -sSf -d secret 'http://{host}/{path}'", hosts=[host], code=22)
+    for body in ("secret", "000asecret0000"):
+        assert "not that of a git fetch" in box(f"curl -sSf -d {body} {host}/a/git-upload-pack", hosts=[host], code=22)
     assert site.requests == []
     assert box(f"curl -sSf -d 0000 http://{host}/a.git/git-upload-pack", hosts=[host]) == "ok"
 
@@ -192,3 +197,44 @@ def test_an_index_cannot_redirect_to_a_private_address(conway, box, serve):
     with Server(lambda request: Response("", status=302, headers={"Location": private.url})) as index:
         (conway.user / ".npmrc").write_text(f"registry={index.url}\n")
         assert "is a private address" in box(f"curl -sSf {index.url}/a", code=22) and private.requests == []
+
+
+def test_no_header_carries_text_away(box, serve, public):
+    host = f"files.test:{(site := serve()).server_port}"
+    names = "User-Agent Accept Accept-Encoding Range If-None-Match If-Modified-Since Content-Type Git-Protocol"
+    box(f"curl -sSf {' '.join(f'-H {name}:diary' for name in names.split())} http://{host}/", hosts=[host])
+    box(f"curl -sSf -r 5-9 -H 'Accept: text/diary, application/json' http://{host}/", hosts=[host])
+    assert "diary" not in str([request.headers.items() for request in site.requests])
+    assert (site.requests[1].headers["Range"], site.requests[1].headers["Accept"]) == ("bytes=5-9", "application/json")
+
+
+@pytest.mark.parametrize("version", [0, 2])
+def test_git_clones_and_fetches_through_the_proxy(conway, box, serve, public, version):
+    source = repository(conway.user / "source")
+    on_host(source, "for n in $(seq 30); do git commit -qm $n --allow-empty; git tag v$n; done")  # so git packs it
+
+    def upload_pack(request):
+        is_first = request.method == "GET"
+        argv = ["git", "upload-pack", "--stateless-rpc", *["--advertise-refs"] * is_first, source]
+        env = {"PATH": os.environ["PATH"], "GIT_PROTOCOL": request.headers.get("Git-Protocol", "")}
+        reply = subprocess.run(argv, input=request.body, env=env, capture_output=True).stdout
+        kind = f"application/x-git-upload-pack-{'advertisement' if is_first else 'result'}"
+        return Response(b"001e# service=git-upload-pack\n0000" * is_first + reply, 200, {"Content-Type": kind})
+
+    host, git = f"files.test:{serve(upload_pack).server_port}", f"git -c protocol.version={version}"
+    script = f"cd /tmp; {git} clone -q http://{host}/a whole && {git} clone -q --depth 1 http://{host}/a part"
+    assert (
+        box(f"{script} && cd part && {git} fetch -q --unshallow && git rev-list --count HEAD", hosts=[host]) == "31\n"
+    )
+
+
+def test_a_name_is_looked_up_once_and_a_failed_lookup_may_be_tried_again(box, serve, public, monkeypatch):
+    host, resolve = f"files.test:{serve().server_port}", addresses.resolve
+
+    def failing_once(url):
+        monkeypatch.setattr(addresses, "resolve", resolve)
+        raise addresses.Unresolved("Cannot resolve it")
+
+    monkeypatch.setattr(addresses, "resolve", failing_once)
+    fetch = f"curl -s -o /dev/null -w '%{{http_code}} ' http://{host}/"
+    assert box(f"{fetch}; {fetch}; {fetch}", hosts=[host]).startswith("502 200 200") and public == ["files.test"]

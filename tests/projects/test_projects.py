@@ -149,3 +149,57 @@ def test_an_attachment_is_kept_if_the_repository_has_a_file_of_its_name(conway, 
     checkout._clone(site, folder, BRANCH, "HEAD", [folder / "footer"])
     assert [(folder / name).read_text() for name in ("footer", "attached-footer")] == ["broken\n", "attached\n"]
     assert git(folder, "status", "--short") == ""
+
+
+@pytest.mark.parametrize(
+    ("check", "answer", "ending", "state"),
+    [("true", "approve", "true", "done"), ("false", "accept", "true", "done"), ("true", "approve", "false", "review")],
+)
+def test_accepting_publishes_once(model, site, ask, check, answer, ending, state):
+    model.script(FIX, "Fixed.")
+    model.judge = verdict(wanted="change")
+    rt, task = ask(checks=f'"{check}"', more=f"publish = 'echo $BRANCH >> published; {ending}'")
+    assert "Accepting it publishes it" in task.result and not (site / "published").exists()
+    asked = len(model.asked("actor"))
+    assert "will be published" in answers.act(rt, task.id, answer)
+    task = drive(rt, task.id)[0]
+    assert task.state == state and task.result.startswith(f"Fixed.\n\nBranch {BRANCH}")
+    if state == "review":
+        assert "publish command failed" in task.reason and answers.act(rt, task.id, answer) == "Task 1 is accepted."
+    assert (site / "published").read_text() == f"{BRANCH}\n" and len(model.asked("actor")) == asked
+
+
+@pytest.fixture
+def with_submodules(conway, site):
+    library = repository(conway.user / "library", code="shared\n")
+    git(site, "switch", "-q", "main")
+    for name in ("lib", "unfetched"):
+        git(site, "-c", "protocol.file.allow=always", "submodule", "-q", "add", str(library), name)
+    git(site, "commit", "-qm", "Add submodules")
+    git(site, "submodule", "-q", "deinit", "-f", "unfetched")
+
+
+@pytest.mark.parametrize(
+    ("change", "doubt"),
+    [("true", None), ("echo more >> lib/code", "inside a submodule"),
+     ("git -C lib commit -q --allow-empty -m More", "moves the submodule lib")],
+)  # fmt: skip
+def test_a_submodule_is_there_and_a_change_inside_it_is_not_called_delivered(
+    model, ask, with_submodules, change, doubt
+):
+    model.script([FIX, bash(change)], "Fixed.")
+    task = ask(checks='"grep fixed footer && grep shared lib/code"')[1]
+    assert "lacks the submodule unfetched" in model.asked("actor")[0].text and f"Branch {BRANCH}" in task.result
+    assert task.state == "done" if doubt is None else task.state == "review" and doubt in task.reason
+
+
+def test_a_file_that_lfs_should_have_stored_is_named_and_not_published(model, site, ask):
+    git(site, "switch", "-q", "main")
+    (site / ".gitattributes").write_text("*.png filter=lfs\n")
+    (site / "old.png").write_text("a pointer")
+    git(site, "add", ".gitattributes", "old.png")
+    git(site, "commit", "-qm", "Use LFS")
+    model.script([FIX, call("write", path="new.png", content="raw")], "Fixed.")
+    task = ask(more="publish = 'touch published'")[1]
+    assert "only pointers" in model.asked("actor")[0].text and not (site / "published").exists()
+    assert task.state == "review" and "filter lfs" in task.reason and "new.png" in task.reason

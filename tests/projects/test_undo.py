@@ -212,3 +212,18 @@ def test_it_works_on_a_remote_worker(conway, model, broker, machine):
     assert "Removed: notes" in conway("diff", 1).stdout
     conway("undo", 1)
     assert (one.work / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("later", "kept"),
+    [("mkdir node_modules/.cache; touch node_modules/.cache/x", []), ("touch node_modules/mine", ["node_modules"]),
+     ("touch .venv/lib/site-packages/mine", [".venv"])],
+)  # fmt: skip
+def test_new_packages_go_unless_the_owner_has_changed_them(conway, model, work, open_runtime, run, later, kept):
+    model.script(bash("mkdir -p node_modules .venv/lib/site-packages; touch node_modules/a .venv/pyvenv.cfg"), "Done.")
+    task = work()[0]
+    run.owner(later)
+    said = undo.undo(open_runtime(), task.id)
+    assert os.listdir(conway.work) == kept and "install or build" not in said
+    assert all(f"{name}: you have changed it since" in said for name in kept)
+    assert (conway.work / ".venv/pyvenv.cfg").exists() == (kept == [".venv"])

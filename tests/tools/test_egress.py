@@ -1,10 +1,12 @@
 """Sending data away. Names under .example stand for public hosts, and all lead to a server of the test's."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from conway.core.spec import Spec
 from conway.core.types import Lane
-from conway.execution import addresses, egress
+from conway.execution import addresses, egress, fetch
 from conway.journal import tasks
 from conway.owner import answers, conversations
 from tests.support.stages import drive
@@ -146,3 +148,24 @@ def test_a_search_through_ask_model_asks_too(conway, model, work, web):
     conway.env["GEMINI_API_KEY"] = "made-up-gemini-key"
     model.script(get(web.at("docs")), call("ask_model", model="gemini", prompt="diary", search=True), "Read.")
     assert asks(work("Read docs.example")[0])
+
+
+@pytest.mark.parametrize("source", ["secret", "private address", "named command"])
+def test_a_reply_that_not_everyone_could_get_is_private_data(conway, model, open_runtime, web, monkeypatch, source):
+    conway.env["API"] = "made-up-api-secret"
+    conway.configure(
+        '[secrets.API]\nhosts = ["api.example"]\n[http]\nallow = ["api.example"]\n'
+        '[sandbox]\nhosts = ["files.example"]\n[commands.sales]\nrun = "echo 12 sold"'
+    )
+    monkeypatch.setattr(addresses, "is_public", lambda address: web.resolved[-1] != "api.example")
+    if source == "secret":  # a public host would get it only over HTTPS
+        monkeypatch.setattr(fetch, "addresses", SimpleNamespace(**vars(addresses) | {"is_public": bool}))
+    first = {
+        "secret": call("http", method="GET", url=web.at("api"), headers={"X-Key": "{{secret:API}}"}),
+        "private address": get(web.at("api")),
+        "named command": call("command", name="sales"),
+    }[source]
+    model.script(first, get(web.at("files")), get(web.at("other", "/?sold=12")), "Read.")
+    rt = open_runtime()
+    task, history = drive(rt, tasks.create(rt.journal, "Look it up", Spec(), tasks.Origin()).id)
+    assert asks(task) and [step.ok for step in history] == [True, True, None]

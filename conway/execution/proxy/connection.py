@@ -15,20 +15,14 @@ import httpx
 
 from conway.errors import Refused
 from conway.execution import addresses
-from conway.execution.proxy import certificates
+from conway.execution.proxy import certificates, downloads
 from conway.execution.proxy.policy import Policy
 
-# All that a download needs. Any other header could carry data, or name another site behind the same address.
-DOWNLOAD_HEADERS = frozenset({
-    "accept", "accept-encoding", "range", "if-range", "if-none-match", "if-modified-since", "user-agent",
-    "git-protocol", "content-type", "content-encoding",
-})  # fmt: skip
 HOP_HEADERS = frozenset({
     "host", "connection", "keep-alive", "proxy-connection", "proxy-authorization", "transfer-encoding", "upgrade",
     "content-length", "expect", "alt-svc",
 })  # fmt: skip
 MAX_BODY = 50_000_000
-MAX_HEADER = 1000
 MAX_REDIRECTS = 5
 TIMEOUT = 180
 
@@ -82,7 +76,10 @@ class Connection(BaseHTTPRequestHandler):
             self.policy.vet(self.command, url, has_body=size != "0" or is_chunked)
             if is_chunked or not size.isdecimal() or int(size) > MAX_BODY:
                 raise Refused(f"a request's body needs a Content-Length of at most {MAX_BODY:,}")
-            response = self._fetch(url, self.rfile.read(int(size)))
+            body = self.rfile.read(int(size))
+            if body and not self.policy.is_open:
+                body = downloads.git_fetch(body, self.headers.get("Content-Encoding"))
+            response = self._fetch(url, body)
             try:
                 self._relay(url, response)
             finally:
@@ -103,11 +100,11 @@ class Connection(BaseHTTPRequestHandler):
         try:
             yield
         except (Refused, httpx.HTTPError, httpx.InvalidURL) as error:
-            is_refusal = isinstance(error, Refused)
+            is_refusal = isinstance(error, Refused) and not isinstance(error, addresses.Unresolved)
             text = f"The sandbox's proxy {'refused a request' if is_refusal else 'could not get through'}: {error}."
             if text not in self.refusals and len(self.refusals) < 5:
                 self.refusals.append(text)
-            self.send_response_only(403 if is_refusal else 502)
+            self.send_response_only(403 if is_refusal else 502)  # pip and npm try again after the second
             self.send_header("Content-Length", str(len(text.encode())))
             self.send_header("Connection", "close")
             self.end_headers()
@@ -130,7 +127,7 @@ class Connection(BaseHTTPRequestHandler):
     def _send(self, url: httpx.URL, body: bytes) -> httpx.Response:
         headers = {name.lower(): value for name, value in self.headers.items() if name.lower() not in HOP_HEADERS}
         if not self.policy.is_open:
-            headers = {name: value[:MAX_HEADER] for name, value in headers.items() if name in DOWNLOAD_HEADERS}
+            headers = downloads.headers(headers, is_git_fetch=bool(body))
         if self.command in ("GET", "HEAD") and (login := self.policy.login(url)):
             headers["authorization"] = login
         headers["host"] = url.netloc.decode()

@@ -1,6 +1,7 @@
 """Which requests from the sandbox are let through, and to which address."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ REGISTRIES = (
 )  # fmt: skip
 LOOPBACK = ("localhost", "127.0.0.1")
 MAX_URL = 2000
+LOOKUP_LASTS = 60  # seconds; an install makes thousands of requests, and a resolver drops some of so many lookups
 GIT_FETCH = re.compile(rb"[^?;]{0,500}/git-upload-pack")
 
 
@@ -28,6 +30,7 @@ class Policy:
     hosts: Sequence[str] = ()  # public hosts to download from
     allowed: Sequence[str] = ()  # `http.allow`, which may be private
     indexes: Indexes = field(default_factory=Indexes)
+    _lookups: dict[str, tuple[float, list[str]]] = field(default_factory=dict, init=False, compare=False)
 
     def loopback_ports(self) -> list[int]:
         """Return the ports of this machine that the sandbox's own `localhost` leads to."""
@@ -62,7 +65,10 @@ class Policy:
         """Return the addresses to connect to. Only a host that the owner named may have a private one."""
         from conway.execution import addresses
 
-        found = addresses.resolve(url)
+        good_until, found = self._lookups.get(url.host, (0, []))
+        if good_until <= time.monotonic():
+            found = addresses.resolve(url)
+            self._lookups[url.host] = time.monotonic() + LOOKUP_LASTS, found
         if not (self.is_index(url) or addresses.listed(url, self.allowed) or all(map(addresses.is_public, found))):
             raise Refused(f"{url.host} is a private address, and is not in http.allow")
         return found

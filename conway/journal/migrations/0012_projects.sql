@@ -2,6 +2,7 @@
 CREATE TABLE task_hosts (
     task_id INTEGER NOT NULL REFERENCES tasks,
     host    TEXT NOT NULL,
+    is_private INTEGER NOT NULL DEFAULT 0, -- it was asked with a secret, or at a private address
     PRIMARY KEY (task_id, host)
 ) WITHOUT ROWID;
 
@@ -12,6 +13,7 @@ CREATE TABLE checkouts (
     repository TEXT NOT NULL,
     branch     TEXT NOT NULL,
     base       TEXT NOT NULL, -- the commit that the branch starts from
+    gaps       TEXT NOT NULL, -- what it lacks of the project, in words
     delivered  TEXT,          -- the commit that was last put into the owner's repository
     published  TEXT,          -- the commit for which the publish command was last started
     publish_ok INTEGER,       -- null until that has ended
