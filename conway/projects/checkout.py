@@ -12,7 +12,7 @@ from conway.context import Runtime, StepContext
 from conway.core.spec import CheckSpec
 from conway.core.types import Task
 from conway.errors import ConwayError
-from conway.execution import protect
+from conway.execution import protect, snapshot
 from conway.execution.egress import ATTACHED
 from conway.execution.repository import GitFailed, git
 from conway.execution.tree import CACHES
@@ -56,6 +56,11 @@ def briefing(rt: Runtime, task: Task) -> str:
         "sums up its diff under your report. If only an answer is wanted, change nothing, and the project's checks "
         f"need not pass. {known.gaps}"
     ).strip()
+
+
+def with_packages(ctx: StepContext, start: str) -> str:
+    """Return the snapshot that a check is measured against. A checkout starts with no packages, which is no bug."""
+    return start + snapshot.WITH_PACKAGES if store.get(ctx.rt.journal, ctx.task.root_id) else start
 
 
 def tip(repository: Path, branch: str) -> str | None:
