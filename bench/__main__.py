@@ -1,12 +1,40 @@
-"""Every timed benchmark, one after another: python -m bench [PEERS_DIR]"""
+"""Every timed benchmark, one after another: python -m bench [PEERS_DIR]
+
+Each part's figures are one line of JSON. A part that fails is named, and the rest still run.
+"""
 
 import json
 import subprocess
 import sys
+import time
 
 WITH_PEERS = ("agents", "week")
-ALONE = ("loop", "journal", "linear", "channels", "schedule", "workers", "failover", "paid", "memory")
+ALONE = (
+    "loop", "undo", "journal", "features", "linear", "channels", "schedule", "workers", "failover", "paid", "memory",
+)  # fmt: skip
 
-for name in (*WITH_PEERS, *ALONE):
+
+def figures(name):
+    """Run one part, and return what it printed, or None if it failed."""
     argv = [sys.executable, "-m", f"bench.{name}", *(sys.argv[1:] if name in WITH_PEERS else [])]
-    print(json.dumps({name: json.loads(subprocess.check_output(argv))}), flush=True)
+    try:
+        return json.loads(subprocess.check_output(argv))
+    except (subprocess.CalledProcessError, json.JSONDecodeError) as error:
+        print(f"bench.{name} failed: {error}", file=sys.stderr)
+        return None
+
+
+def main():
+    failed = []
+    for name in (*WITH_PEERS, *ALONE):
+        started = time.monotonic()
+        if (found := figures(name)) is None:
+            failed.append(name)
+        else:
+            print(json.dumps({name: found, "took_s": round(time.monotonic() - started)}), flush=True)
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

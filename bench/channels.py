@@ -9,7 +9,7 @@ import psutil
 from bench.loop import fresh
 from tests.support.harness import until
 from tests.support.standins.dovecot import Dovecot, letter
-from tests.support.standins.model import Model, plan
+from tests.support.standins.model import Model
 from tests.support.standins.telegram import Telegram
 
 MESSAGES = 20
@@ -22,23 +22,23 @@ def milliseconds(samples):
 
 
 def chat(conway, model, telegram):
-    def answered(text):
+    def answered(text, answer):
         """When the message was written, and when its answer came."""
         until(lambda: telegram.polling)
         before, written = len(telegram.sent), time.monotonic()
         telegram.write(text)
-        until(lambda: len(telegram.sent) > before)
+        until(lambda: any(answer in message["text"] for message in telegram.sent[before:]))
         return written, next(r.arrived for r in reversed(telegram.requests) if r.path.endswith("sendMessage"))
 
-    model.each_task(plan(deliverable="answer"), "Forty-two.")
+    model.script("Forty-two.")
     telegram.burst = 1000
     starts, results = [], []
     for _ in range(MESSAGES):
         turns = len(model.turns)
-        written, answer = answered("What is the answer?")
+        written, answer = answered("What is the answer?", "Forty-two.")
         starts.append(model.turns[turns].request.arrived - written)
         results.append(answer - written)
-    commands = [answer - written for written, answer in (answered("/status") for _ in range(MESSAGES))]
+    commands = [answer - written for written, answer in (answered("/status", "Conway") for _ in range(MESSAGES))]
     return {
         "message_to_first_model_call_ms": milliseconds(starts),
         "message_to_result_ms": milliseconds(results),

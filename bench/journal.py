@@ -19,19 +19,26 @@ ROUNDS = 5
 PROCESS_ROUNDS = 3
 
 
-def main(size):
-    """The two journals take turns, so that a change in the machine's load falls on both."""
-    with Dovecot() as dovecot, site(dovecot, 0) as empty, site(dovecot, size) as large:
-        times = defaultdict(lambda: ([], []))
-        for group in [*IN_PROCESS * ROUNDS, *[processes] * PROCESS_ROUNDS, whole_file]:
-            for column, place in enumerate((empty, large)):
-                for name, seconds in measure(place, group, time.perf_counter).items():
-                    times[name][column].append(seconds * 1000)
-        megabytes = large.rt.home.journal.stat().st_size // 10**6
+def compare(groups, *places):
+    """The two homes take turns, so that a change in the machine's load falls on both."""
+    times = defaultdict(lambda: ([], []))
+    for group in groups:
+        for column, place in enumerate(places):
+            for name, seconds in measure(place, group, time.perf_counter).items():
+                times[name][column].append(seconds * 1000)
     medians = {name: map(statistics.median, columns) for name, columns in times.items()}
-    found = {name: [round(was, 1), round(now, 1), round(now / was, 1)] for name, (was, now) in medians.items()}
-    figures = {"steps": size, "megabytes": megabytes, "empty_ms, large_ms, ratio": found}
+    return {name: [round(was, 1), round(now, 1), round(now / was, 1)] for name, (was, now) in medians.items()}
+
+
+def show(figures):
     print(json.dumps(figures).replace("], ", "],\n "))
+
+
+def main(size):
+    with Dovecot() as dovecot, site(dovecot, 0) as empty, site(dovecot, size) as large:
+        found = compare([*IN_PROCESS * ROUNDS, *[processes] * PROCESS_ROUNDS, whole_file], empty, large)
+        megabytes = large.rt.home.journal.stat().st_size // 10**6
+    show({"steps": size, "megabytes": megabytes, "empty_ms, large_ms, ratio": found})
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 from conway.context import Runtime
 from conway.schedule import launch
 from conway.settings.home import Home
-from conway.tasks import app, ingest, recovery
+from conway.tasks import app, ingest, recovery, standstill
 from tests.support.harness import Conway, until
 from tests.support.in_process import job, routine, write_jobs
 
@@ -53,7 +53,8 @@ def ticks(conway):
     def whole_tick():
         """All that the worker does each second, but for the broker's part."""
         recovery.sweep(rt)
-        app.pump(alone=True)
+        standstill.review(rt)
+        app.start_steps()
         ingest.due(rt)
         ingest.ingest(rt, "jobs")
 

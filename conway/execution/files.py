@@ -3,8 +3,11 @@
 import base64
 import codecs
 import difflib
+import hashlib
+import heapq
 import io
 import re
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ from typing import Any
 from conway.core.prompts import PAGE
 from conway.errors import Refused
 from conway.execution import credentials, known_tokens, workdir
+from conway.util import pdf
 
 MAX_BYTES = 100_000_000
 MEDIA = {
@@ -25,6 +29,9 @@ MAX_IMAGE_BYTES = 3_700_000  # Claude takes 5 MB in base64
 MAX_PDF_BYTES = 15_000_000
 MAX_PDF_PAGES = 30  # of a longer one, the model gets the text
 PAGE_TOKENS = 8000  # above what any provider counts for an image, or for a dense page with its picture
+MAX_COMPARED = 100  # lines, in the search for the nearest text
+
+_pdf_texts: deque[tuple[bytes, str]] = deque(maxlen=2)
 
 
 def media_type(data: bytes) -> str | None:
@@ -47,9 +54,8 @@ def read(folder: Path, mask: Callable[[str], str], path: str, offset: int, limit
     data = workdir.read_unmasked(folder, path, MAX_BYTES)
     kind, text = media_type(data), None
     if kind == "application/pdf":
-        pages = _pdf_pages(path, data)
-        if len(pages) > MAX_PDF_PAGES or len(data) > MAX_PDF_BYTES:
-            text = "".join(f"[Page {number}]\n{page.extract_text()}\n" for number, page in enumerate(pages, 1))
+        if len(data) > MAX_PDF_BYTES or len(_pdf_pages(path, data)) > MAX_PDF_PAGES:
+            text = _pdf_text(data)
     elif kind and len(data) > MAX_IMAGE_BYTES:
         raise Refused(f"{path} is over the limit of {MAX_IMAGE_BYTES:,} bytes for an image. Read a smaller copy.")
     if kind and text is None:
@@ -139,7 +145,11 @@ def _nearest(text: str, old: str) -> str:
     lines, wanted = text.split("\n"), old.split("\n")
     anchor = max(wanted, key=lambda line: len(line.strip()))
     bare = [line.strip()[:200] for line in lines[:50_000]]
-    for match in difflib.get_close_matches(anchor.strip()[:200], set(bare), n=1, cutoff=0.5):
+    sought = anchor.strip()[:200]
+    pieces = {sought[start : start + 4] for start in range(0, len(sought), 4)}
+    # difflib takes seconds over a long file, so it gets only the lines that share the most pieces.
+    likely = heapq.nlargest(MAX_COMPARED, dict.fromkeys(bare), lambda line: sum(piece in line for piece in pieces))
+    for match in difflib.get_close_matches(sought, likely, n=1, cutoff=0.5):
         first = max(bare.index(match) - wanted.index(anchor), 0)
         return f" The nearest text, from line {first + 1}, is:\n" + "\n".join(lines[first : first + len(wanted)])
     return " Nothing in it is close."
@@ -148,6 +158,14 @@ def _nearest(text: str, old: str) -> str:
 def _encoding(data: bytes) -> str:
     """Return the encoding that a byte order mark names. These codecs keep the mark as a character."""
     return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(data[:2], "utf-8")
+
+
+def _pdf_text(data: bytes) -> str:
+    """Return a PDF's text. The last few are kept, since that takes seconds and is read a page at a time."""
+    digest = hashlib.sha256(data).digest()
+    if (text := next((text for known, text in tuple(_pdf_texts) if known == digest), None)) is None:
+        _pdf_texts.append((digest, text := pdf.text(data)))
+    return text
 
 
 def _pdf_pages(name: str, data: bytes) -> list[Any]:

@@ -29,6 +29,7 @@ PACE = 1.0  # seconds between the parts of a message: both services ask for abou
 MAX_REPLY = 25_000_000
 MAX_UPLOAD = 50_000_000  # the most that Telegram takes from a bot
 Buttons = dict[str, str]  # label: what a press sends back
+Upload = Callable[[HandedFile, bytes], object]
 ANSWER_BUTTON = re.compile(r"(?P<action>\S+) (?P<task>[0-9]+) (?P<seen>[0-9]+\.[0-9]+)")
 DETAILS_BUTTON = re.compile(r"details ([0-9]+)")
 _turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)  # so that two long messages do not mix
@@ -88,26 +89,44 @@ def send_parts(
                 outbox.save_progress(rt.journal, message, {"parts": number})
 
 
-def send_files(rt: Runtime, message: Message, place: str, upload: Callable[[HandedFile, bytes], object]) -> str:
-    """Upload the files that go with a report and have not reached this place. Return what to say of any that cannot."""
+def send_files(rt: Runtime, message: Message, place: str, upload: Upload, show: str | None) -> str:
+    """Upload the files that go with a report, each at most once. Return what to say of any that may be missing.
+
+    `show` is how the owner writes that command in this place, if they can.
+    """
     task, notes = subject(rt, message), list[str]()
     if not task or message.kind not in ("done", *outbox.TROUBLE):
         return ""
+    where = f"Get it from the page of task {task.root_id} in the dashboard, or: conway files {task.root_id}"
+    again = f"{show} {task.root_id} sends it again." if show else where
     for file in handed.of_task(rt.journal, task.root_id):
-        if rt.journal.value("SELECT 1 FROM sent_files WHERE file_id = ? AND place = ?", file.id, place):
-            continue
         try:
-            if file.size > MAX_UPLOAD:
-                raise Refused(f"it has {file.size / 1e6:.0f} MB, and the limit is {MAX_UPLOAD / 1e6:.0f}")
-            _pause(rt, message)
-            upload(file, file.path.read_bytes())
+            if handed.has_arrived(rt.journal, file, place) is None:
+                _send_file(rt, message, place, upload, file)
         except (Refused, OSError) as error:
             why = "it is not on this machine" if isinstance(error, OSError) else error
-            where = f"Get it from the page of task {task.root_id} in the dashboard, or: conway files {task.root_id}"
             notes.append(f"I could not send {file.name}: {why}. {where}")
-        else:
-            rt.journal.run("INSERT OR IGNORE INTO sent_files VALUES (?, ?)", file.id, place)
+        if handed.has_arrived(rt.journal, file, place) is False:
+            notes.append(f"I cannot tell whether {file.name} arrived. If it did not: {again}")
     return "\n".join(notes)
+
+
+def _send_file(rt: Runtime, message: Message, place: str, upload: Upload, file: HandedFile) -> None:
+    """Record the upload before it begins, so that neither a crash nor a lost response leads to a second."""
+    if file.size > MAX_UPLOAD:
+        raise Refused(f"it has {file.size / 1e6:.0f} MB, and the limit is {MAX_UPLOAD / 1e6:.0f}")
+    data = file.path.read_bytes()
+    _pause(rt, message)
+    handed.set_arrived(rt.journal, file, place, False)
+    try:
+        rt.node.gate()
+        upload(file, data)
+    except Unanswered:
+        return
+    except (Transient, Refused, ConwayError):  # nothing was sent
+        handed.set_arrived(rt.journal, file, place, None)
+        raise
+    handed.set_arrived(rt.journal, file, place, True)
 
 
 def _pause(rt: Runtime, message: Message) -> None:

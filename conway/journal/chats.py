@@ -100,7 +100,8 @@ def open_turn(journal: Journal, chat: Chat) -> Task | None:
     if not (latest and conversation) or latest.state in AT_WORK or latest.needs == "answer":
         return latest
     sql = (
-        "SELECT * FROM tasks WHERE state IN (SELECT value FROM json_each(?)) AND channel = ? AND address = ? "
+        "SELECT * FROM tasks INDEXED BY tasks_by_state "
+        "WHERE state IN (SELECT value FROM json_each(?)) AND channel = ? AND address = ? "
         "AND EXISTS (SELECT 1 FROM entries WHERE task_id = tasks.id AND conversation_id = ? AND text NOT NULL) "
         "ORDER BY updated_at DESC LIMIT 1"
     )
@@ -119,9 +120,8 @@ def marks(journal: Journal, conversation: Conversation) -> tuple[bool, bool]:
         conversation.id,
     )[0]
     if has_notice:
-        sql = "SELECT max(confidential), max(has_strangers_text) FROM tasks WHERE job NOT NULL"
-        of_jobs = journal.rows(sql)[0]
-        private, strange = private or of_jobs[0], strange or of_jobs[1]
+        private = private or journal.value("SELECT 1 FROM tasks WHERE job NOT NULL AND confidential LIMIT 1")
+        strange = strange or journal.value("SELECT 1 FROM tasks WHERE job NOT NULL AND has_strangers_text LIMIT 1")
     return bool(private), bool(strange)
 
 

@@ -42,6 +42,26 @@ def of_task(journal: Journal, task_id: int) -> list[HandedFile]:
     ]
 
 
+def has_arrived(journal: Journal, file: HandedFile, place: str) -> bool | None:
+    """Return None if no upload to this place has begun, and False if the outcome of one was lost."""
+    arrived = journal.value("SELECT arrived FROM sent_files WHERE file_id = ? AND place = ?", file.id, place)
+    return None if arrived is None else bool(arrived)
+
+
+def set_arrived(journal: Journal, file: HandedFile, place: str, arrived: bool | None) -> None:
+    with journal.write(durable=True):
+        if arrived is None:
+            journal.run("DELETE FROM sent_files WHERE file_id = ? AND place = ?", file.id, place)
+        else:
+            journal.run("REPLACE INTO sent_files VALUES (?, ?, ?)", file.id, place, arrived)
+
+
+def allow_resending(journal: Journal, root_id: int) -> None:
+    """Let the task's next report carry the files again whose outcome was lost."""
+    files = "SELECT id FROM handed_files WHERE task_id = ?"
+    journal.run(f"DELETE FROM sent_files WHERE NOT arrived AND file_id IN ({files})", root_id)
+
+
 def erase(journal: Journal, task_id: int) -> None:
     journal.run("DELETE FROM handed_files WHERE task_id = ?", task_id)
     shutil.rmtree(journal.home.files / str(task_id), ignore_errors=True)

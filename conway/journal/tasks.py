@@ -208,6 +208,11 @@ def wake(journal: Journal, task_id: int) -> None:
     )
 
 
+def end_holds(journal: Journal) -> None:
+    """Let all that is queued behind a spent budget or a bad key try again, as the settings have changed."""
+    journal.run("UPDATE tasks SET due_at = 0 WHERE state = 'queued' AND needs NOT NULL")
+
+
 def end_waits(journal: Journal, later_than: float = 0) -> None:
     journal.run("UPDATE tasks SET due_at = 0 WHERE state = 'queued' AND due_at > ?", later_than)
 

@@ -10,7 +10,7 @@ from conway.core.reports import describe
 from conway.core.states import AT_WORK, OPEN
 from conway.core.types import Lane, Task
 from conway.errors import ConwayError
-from conway.journal import chats, outbox, tasks
+from conway.journal import chats, handed, outbox, tasks
 from conway.journal.chats import Chat
 from conway.owner import answers, status
 from conway.projects import undo
@@ -66,6 +66,7 @@ def run(
         return lambda: clip((undo.diff if name == "diff" else undo.undo)(rt, task_id), MAX_SHOWN, whole)
     if name == "show":
         task = tasks.active(rt.journal, _meant(rt, name, rest, replied))
+        handed.allow_resending(rt.journal, task.root_id)
         kind = "show" if task.parent_id and not task.needs else task.state
         outbox.post(rt.journal, describe(task, task.state), kind=kind, task_id=task.id, **chat._asdict())
         return ""
@@ -76,8 +77,8 @@ def run(
 def _stop(rt: Runtime, chat: Chat) -> str:
     found = rt.journal.all(
         Task,
-        "SELECT * FROM tasks WHERE state IN (SELECT value FROM json_each(?)) AND channel = ? AND address = ? "
-        "AND lane = ? AND parent_id IS NULL",
+        "SELECT * FROM tasks INDEXED BY tasks_by_state WHERE state IN (SELECT value FROM json_each(?)) "
+        "AND channel = ? AND address = ? AND lane = ? AND parent_id IS NULL",
         [*AT_WORK, "waiting"], *chat, Lane.OWNER,
     )  # fmt: skip
     for task in found:

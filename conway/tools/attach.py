@@ -40,10 +40,10 @@ def run(ctx: StepContext, args: Args) -> Outcome:
         data = workdir.read(ctx.workdir, args.path, MAX_BYTES)
     if secret := ctx.rt.secrets.found_in(data):
         raise Refused(f"{args.path} was not attached: it holds the value of the secret {secret}.")
-    if len(handed.of_task(journal, root_id)) >= MAX_FILES:
-        raise Refused(f"A task hands over at most {MAX_FILES} files. Put them in one archive.")
     name, digest = safe_name(PurePath(args.path).name), hashlib.sha256(data).hexdigest()[:16]
     kept = handed.place(journal, root_id, digest, name)
+    if sum(file.path != kept for file in handed.of_task(journal, root_id)) >= MAX_FILES:
+        raise Refused(f"A task hands over at most {MAX_FILES} files. Put them in one archive.")
     try:
         kept.parent.mkdir(parents=True, exist_ok=True)
         (partial := kept.parent / ".partial").write_bytes(data)
@@ -72,5 +72,6 @@ ATTACH = Tool(
     Args,
     run,
     assess,
+    can_be_redone=True,
     returns_strangers_text=False,
 )

@@ -26,6 +26,8 @@ class Args(Strict):
 
 
 def assess(ctx: StepContext, args: Args) -> Intent:
+    if _was_written(ctx, args):
+        return Intent("outside", same_as=f"step {ctx.step.id}")
     _, old, change = _edit(ctx, args)
     # Any request shares a word with some entry, so the owner must have used half the words of one that goes.
     named = [consent.owner_said(ctx, word) for word in (old or "").split()]
@@ -37,16 +39,32 @@ def assess(ctx: StepContext, args: Args) -> Intent:
 
 def run(ctx: StepContext, args: Args) -> Outcome:
     with ctx.rt.journal.write(durable=True):  # which also makes two tasks take turns
-        text, _, change = _edit(ctx, args)
-        write_text(ctx.rt.home.memory, text)
+        if _was_written(ctx, args):
+            change = _in_words(args.replaces and f"the entry with {args.replaces!r}", args.entry)
+        else:
+            text, _, change = _edit(ctx, args)
+            write_text(ctx.rt.home.memory, text)
         tell_owner(ctx, change)
     return Outcome(change, receipt="acknowledged")
 
 
+def _lines(ctx: StepContext) -> list[str]:
+    path = ctx.rt.home.memory
+    return read_text(path).splitlines() if path.exists() else []
+
+
+def _was_written(ctx: StepContext, args: Args) -> bool:
+    """Return whether an attempt at this step changed the file before a crash cut it short."""
+    if ctx.step.intent_at is None:
+        return False
+    lines, new = _lines(ctx), f"- {args.entry}"
+    old_is_left = args.replaces and any(args.replaces.casefold() in line.casefold() for line in lines if line != new)
+    return (not args.entry or new in lines) and not old_is_left
+
+
 def _edit(ctx: StepContext, args: Args) -> tuple[str, str | None, str]:
     """Return the file's new text, the entry that goes, and the change in words."""
-    path = ctx.rt.home.memory
-    lines = read_text(path).splitlines() if path.exists() else []
+    lines = _lines(ctx)
     if not (args.entry or args.replaces):
         raise Refused("Give the text to remember, or the entry that it replaces")
     old, at = None, len(lines)
@@ -60,8 +78,11 @@ def _edit(ctx: StepContext, args: Args) -> tuple[str, str | None, str]:
     text = "".join(f"{line}\n" for line in lines)
     if args.entry and len(text) > MAX_CHARACTERS:
         raise Refused(f"MEMORY.md would be over {MAX_CHARACTERS:,} characters. Remove or shorten an entry first.")
-    changes = [f"Forgotten: {old}" if old else "", f"Remembered: {args.entry}" if args.entry else ""]
-    return text, old, "\n".join(filter(None, changes))
+    return text, old, _in_words(old, args.entry)
+
+
+def _in_words(old: str | None, new: str) -> str:
+    return "\n".join(filter(None, [old and f"Forgotten: {old}", new and f"Remembered: {new}"]))
 
 
 REMEMBER = Tool(
@@ -70,5 +91,6 @@ REMEMBER = Tool(
     Args,
     run,
     assess,
+    can_be_redone=True,
     returns_strangers_text=False,
 )

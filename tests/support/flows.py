@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from starlette.testclient import TestClient
 from typer.testing import CliRunner
 
 from conway.cli import app
@@ -26,15 +25,15 @@ from conway.owner import answers
 from conway.owner.delivery import deliver
 from conway.schedule import heartbeat, launch
 from conway.tasks import ingest, queue, recovery
-from conway.web import logins
-from conway.web.app import build
+from conway.web.chat import CHAT
+from tests.support import dashboard
 from tests.support.harness import Conway, until
 from tests.support.in_process import one_stage, work
 from tests.support.large_journal import fill
 from tests.support.past import ended, put_in_state, ran
 from tests.support.standins.dovecot import Account, letter
 from tests.support.standins.linear import Linear
-from tests.support.standins.model import Model, bash, plan
+from tests.support.standins.model import Model, bash, call, plan
 from tests.support.standins.slack import Slack
 from tests.support.standins.telegram import Telegram
 
@@ -52,7 +51,7 @@ class Site:
 
     conway: Conway
     rt: Runtime
-    browser: TestClient
+    browser: dashboard.Site
     model: Model
     linear: Linear
     telegram: Telegram
@@ -69,6 +68,9 @@ class Site:
     def done(self):
         return ended(self.rt, GOAL, *[ran("./look", "all is well")] * 5)
 
+    def say(self, text):
+        self.browser.post("/chat", data=self.browser.hidden("/chat") | {"text": text}).raise_for_status()
+
     def tidy(self):
         """So that no flow is left another's work."""
         for task in tasks.recent(self.rt.journal, 100, "queued"):
@@ -78,12 +80,12 @@ class Site:
 
 
 @contextmanager
-def site(dovecot, size, **options):
+def site(dovecot, size, env=None, **options):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         servers = model, linear, telegram, slack = [stack.enter_context(s()) for s in (Model, Linear, Telegram, Slack)]
         conway, account = stack.enter_context(closing(Conway(folder, model))), dovecot.account()
-        conway.env |= linear.env | telegram.env | slack.env | account.env
+        conway.env |= linear.env | telegram.env | slack.env | account.env | (env or {})
         conway.configure(SETTINGS)
         telegram.burst = slack.burst = 1000
         model.each_task(plan("test -f made"), bash("touch made"), "It is made.")
@@ -91,20 +93,20 @@ def site(dovecot, size, **options):
             rt = Runtime()
         stack.callback(rt.journal.close)
         fill(rt, size, **options)
-        browser = stack.enter_context(TestClient(build(rt), "http://127.0.0.1"))
-        signed_in = browser.get(f"/login?ticket={logins.issue(rt.home, 'ticket')}", follow_redirects=False)
-        browser.base_url = browser.base_url.join(signed_in.headers["location"])
+        browser = stack.enter_context(dashboard.Site(rt))
+        browser.sign_in(follow_redirects=False)
         yield Site(conway, rt, browser, *servers, account)
 
 
+def command(line, task_id=None):
+    def act():
+        result = CliRunner().invoke(app, line.replace("ID", str(task_id)).split(), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+    return line, act
+
+
 def commands(site):
-    def command(line, task_id=None):
-        def act():
-            result = CliRunner().invoke(app, line.replace("ID", str(task_id)).split(), catch_exceptions=False)
-            assert result.exit_code == 0, result.output
-
-        return line, act
-
     for line in ("show ID", "pin ID", "mark ID right"):
         yield command(line, site.done())
     for line in (
@@ -120,6 +122,7 @@ def commands(site):
     yield command("reply ID Blue", site.task(Transition("waiting", "Which?", "answer")))
     yield command("resolve ID --happened", site.task(Transition("waiting", "Did it?", "resolve"), state="unknown"))
     yield command("retry ID", site.task(Transition("failed", "It broke")))
+    yield command("accept ID", site.task(Transition("failed", "It broke")))
 
 
 def pages(site):
@@ -131,7 +134,7 @@ def pages(site):
         "/", "/tasks", "/tasks?state=failed", "/tasks?source=linear&state=cancelled", "/tasks?job=job-3",
         "/tasks?before=100", "/tasks?q=host42", "/tasks?q=the+serv&state=cancelled", "/tasks/ID", "/tasks/ID/steps/1",
         "/search?q=host42", "/search?q=check+the+service", "/jobs", "/trends", "/health", "/healthz", "/metrics",
-        "/tasks?q=c%2B%2B", "/chat", "/settings",
+        "/tasks?q=c%2B%2B", "/chat", "/settings", "/jobs/edit?job=job-3",
     ):  # fmt: skip
         yield page, partial(get, page.replace("ID", str(task_id)))
 
@@ -171,7 +174,7 @@ def channels(site):
         yield "telegram: a button", hear
     telegram.write("Try again", reply_to=request)
     yield "telegram: a reply", hear
-    for text in ("/status", "/tasks", "/show ID", "/cancel ID", "/pause", "/resume", "/help"):
+    for text in ("/status", "/tasks", "/show ID", "/cancel ID", "/pause", "/resume", "/help", "/jobs", "/stop"):
         telegram.write(text.replace("ID", str(task.id)))
         sent = len(telegram.sent)
         yield f"telegram: {text}", hear
@@ -222,6 +225,25 @@ def the_loop(site):
     beat.unlink()
 
 
+def conversation(site):
+    """A chat that has been sent a notice, and a turn of it that hands over a file and is undone."""
+    rt, actor = site.rt, site.model.actor
+    site.say("/new")
+    outbox.post(rt.journal, "A job's news", **CHAT._asdict())
+    site.model.script(
+        [call("remember", text="Make a table"), call("write", path="a", content="1,2"), call("attach", path="a")],
+        "Here it is.",
+    )
+    yield "chat: a message", partial(site.say, "Make a table")
+    yield "chat: its turn, with remember, write and attach", partial(work, rt)
+    site.model.actor, task = actor, tasks.recent(rt.journal, 1)[0]
+    assert task.state == "done"
+    for page in ("/tasks/ID/diff", "/tasks/ID/files", "/tasks/ID/file?path=a", "/tasks/ID/download?path=a"):
+        yield page, lambda page=page: site.browser.get(page.replace("ID", str(task.id))).raise_for_status()
+    for line in ("files ID", "diff ID", "undo ID"):
+        yield command(line, task.id)
+
+
 def processes(site):
     conway, model = site.conway, site.model
 
@@ -249,7 +271,7 @@ def whole_file(site):
     yield "conway forget ID", partial(site.conway, "forget", site.done())
 
 
-IN_PROCESS = (commands, pages, channels, the_loop)
+IN_PROCESS = (commands, pages, channels, the_loop, conversation)
 
 
 def measure(site, group, meter):

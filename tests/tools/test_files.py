@@ -16,9 +16,10 @@ from tests.support.standins.server import Response
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
 
-def pdf():
+def pdf(pages=1):
     writer, data = pypdf.PdfWriter(), io.BytesIO()
-    writer.add_blank_page(10, 10)
+    for _ in range(pages):
+        writer.add_blank_page(10, 10)
     writer.write(data)
     return data.getvalue()
 
@@ -40,6 +41,20 @@ def test_an_edit_that_does_not_match_says_what_is_nearest(tmp_path):
         files.edit(tmp_path, str, "f", "def total(items):\n    return sum(items)", "")
     with pytest.raises(Refused, match="occurs 2 times"):
         files.edit(tmp_path, str, "f", "items", "")
+
+
+def test_the_nearest_text_is_found_among_many_like_lines(tmp_path):
+    (tmp_path / "f").write_text("".join(f"total_{n} = sum(row[{n}] for row in rows)\n" for n in range(5000)))
+    with pytest.raises(Refused, match="from line 4322, "):
+        files.edit(tmp_path, str, "f", "total_4321 = sum(row[4321] for row in table)", "")
+
+
+def test_a_long_pdf_is_turned_into_text_once_until_it_changes(tmp_path, monkeypatch):
+    extracted = []
+    monkeypatch.setattr(files.pdf, "text", lambda data: extracted.append(data) or f"one\nversion {len(extracted)}")
+    for pages, version in ((31, 1), (31, 1), (32, 2)):
+        (tmp_path / "f").write_bytes(pdf(pages))
+        assert files.read(tmp_path, str, "f", 2, None)["text"] == f"version {version}"
 
 
 @given(st.lists(st.integers(0, 20_000), min_size=1, max_size=8))

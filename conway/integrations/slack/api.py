@@ -51,9 +51,11 @@ def attempt(rt: Runtime, method: str, body: dict[str, Any]) -> None:
 def upload(rt: Runtime, name: str, data: bytes, channel_id: str, thread: str | None) -> None:
     try:
         slot = call(rt, "files.getUploadURLExternal", {"filename": name, "length": len(data)}, as_form=True)
+        reply = chat.request("Slack", slot["upload_url"], rt.settings.of(Slack).timeout * 10, content=data)
     except ConwayError as error:  # a missing scope must not hold up the messages behind the file
         raise Refused(f"{error} Files need the scope files:write") from None
-    reply = chat.request("Slack", slot["upload_url"], rt.settings.of(Slack).timeout * 10, content=data)
+    except Unanswered as error:  # nobody sees the file before the last call
+        raise Transient(str(error), error.retry_after) from None
     if reply.status_code != 200:
         raise Refused(f"Slack answered HTTP {reply.status_code}")
     files = [{"id": slot["file_id"], "title": name}]

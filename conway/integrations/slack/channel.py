@@ -117,7 +117,7 @@ def send(rt: Runtime, message: Message) -> None:
         api.upload(rt, file.name, data, rt.journal.get(place), where(channel or "")["thread_ts"])
 
     chat.send_parts(rt, message, place, divide(spans, MAX_SECTION if buttons else MAX_TEXT), post)
-    for part in divide([Span(chat.send_files(rt, message, place, upload))]):
+    for part in divide([Span(chat.send_files(rt, message, place, upload, "!show" if is_two_way else None))]):
         post(part, False)
 
 

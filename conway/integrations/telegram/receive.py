@@ -49,7 +49,8 @@ def receive(rt: Runtime, heard: Incoming) -> None:
             is_order = heard.press or heard.command
             if is_order and not rt.node.held() and send.will_hear(rt, heard.address, outbox.after(rt.journal, newest)):
                 answer = Answer()  # the task has ended, and its report says so
-            inbox.mark(rt, SOURCE, *keys)
+            if heard.press or not answer.then:
+                inbox.mark(rt, SOURCE, *keys)
     except Unavailable:
         raise
     except Exception as error:
@@ -64,6 +65,7 @@ def receive(rt: Runtime, heard: Incoming) -> None:
             answer = Answer(answer.then())
         except Exception as error:
             answer = Answer(incoming.explain(error))
+        inbox.mark(rt, SOURCE, *keys)  # only now, so that an undo which a crash cuts short is taken up again
     tell(rt, heard, answer)
 
 

@@ -54,7 +54,7 @@ def send(rt: Runtime, message: Message) -> None:
     place = f"telegram {address}"
     chat.send_parts(rt, message, place, divide(spans), post)
     chat.enter(rt, Chat(CHANNEL, address), message)
-    for part in divide([Span(chat.send_files(rt, message, place, upload))]):
+    for part in divide([Span(chat.send_files(rt, message, place, upload, "/show"))]):
         post(part, False)
 
 

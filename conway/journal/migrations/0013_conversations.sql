@@ -21,6 +21,13 @@ CREATE TABLE entries (
 CREATE INDEX entries_by_conversation ON entries (conversation_id);
 CREATE INDEX entries_by_task ON entries (task_id);
 
+-- A notice in a conversation may quote any job's result.
+CREATE INDEX private_runs ON tasks (job) WHERE job NOT NULL AND confidential;
+CREATE INDEX runs_with_strangers_text ON tasks (job) WHERE job NOT NULL AND has_strangers_text;
+
+-- What a task has recalled decides what it may remember and fetch.
+CREATE INDEX memory_copies_by_task ON memory_copies (task_id);
+
 -- The newest steering entry that has become one of a task's steps.
 CREATE TABLE steered (
     task_id  INTEGER PRIMARY KEY,
@@ -29,10 +36,11 @@ CREATE TABLE steered (
 
 ALTER TABLE outbox ADD COLUMN body TEXT; -- what a chat shows in place of `text`
 
--- The handed files that have reached a chat.
+-- The handed files whose upload to a chat has begun.
 CREATE TABLE sent_files (
     file_id INTEGER NOT NULL,
     place   TEXT NOT NULL,
+    arrived INTEGER NOT NULL DEFAULT 0, -- the service has said so
     PRIMARY KEY (file_id, place)
 ) WITHOUT ROWID;
 

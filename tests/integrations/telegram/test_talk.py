@@ -19,7 +19,7 @@ from tests.support.harness import after, until
 from tests.support.in_process import one_stage, work
 from tests.support.past import put_in_state
 from tests.support.standins.model import call
-from tests.support.standins.server import Response
+from tests.support.standins.server import HANG_UP, Response
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -98,6 +98,22 @@ def test_a_file_arrives_once_through_an_outage_and_a_follow_up(rt, telegram, mod
     rt.journal.run("UPDATE outbox SET due_at = 0")
     assert hear(rt, telegram) == "" and telegram.documents == [("a.csv", b"1,2")]
     assert talk("How wide?", reply_to=telegram.sent[0]) == "Two columns." and len(telegram.documents) == 1
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_file_whose_fate_is_unknown_is_sent_again_only_on_request(rt, telegram, model, talk, crashes):
+    model.script(MAKE_CSV, "Here it is.")
+    telegram.faults["sendDocument"] = [
+        lambda arguments: (
+            telegram.documents.append(arguments["document"])
+            or (Response({"ok": True, "result": None}) if crashes else HANG_UP)
+        )
+    ]
+    said = talk("Send me a CSV")
+    rt.journal.run("UPDATE outbox SET due_at = 0")
+    assert "cannot tell whether a.csv arrived. If it did not: /show 1" in said + hear(rt, telegram)
+    assert len(telegram.documents) == 1
+    assert "cannot tell" not in talk("/show 1") + talk("/show 1") and len(telegram.documents) == 2
 
 
 def test_a_file_that_is_too_large_is_named_with_the_way_to_get_it(telegram, model, talk, monkeypatch):
