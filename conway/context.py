@@ -13,7 +13,7 @@ from conway import registry
 from conway.core import places
 from conway.core.types import Step, Task
 from conway.errors import ConwayError, Refused
-from conway.journal import faults, health
+from conway.journal import faults, health, tasks
 from conway.journal.db import Journal
 from conway.settings.home import Home, file_stamp
 from conway.settings.load import Config, load
@@ -76,6 +76,7 @@ class Runtime:
         try:
             if self.reload():
                 health.record(self.journal, "settings", None)
+                tasks.end_holds(self.journal)
         except ConwayError as error:
             health.record(self.journal, "settings", f"{error}. The last good settings stay in force.", tell=True)
 

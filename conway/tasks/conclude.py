@@ -19,6 +19,8 @@ NO_CHANGE = "No file in the workdir has changed."
 
 
 def report(ctx: StepContext) -> tuple[Transition, Objection | None]:
+    if ctx.step.approved:  # the owner has accepted it, and only publishing is left
+        return branch.publish_accepted(ctx), None
     journal, task = ctx.rt.journal, ctx.task
     history = steps.of_task(journal, task.id)
     began = proof.request_began(history)

@@ -15,6 +15,11 @@ from tests.support.standins.model import bash
 pytestmark = pytest.mark.slow  # the SDK's import
 
 
+def that_matter(headers):
+    about_the_client = ("user-agent", "x-stainless", "content-length")
+    return {name.lower(): value for name, value in headers.items() if not name.lower().startswith(about_the_client)}
+
+
 def test_a_streamed_call_is_sent_and_read_as_anthropics_client_does(open_runtime, model):
     import anthropic
 
@@ -27,8 +32,7 @@ def test_a_streamed_call_is_sent_and_read_as_anthropics_client_does(open_runtime
 
     sent, expected = model.requests
     assert (sent.path, json.loads(sent.body)) == (expected.path, json.loads(expected.body))
-    for name in ("x-api-key", "anthropic-version", "content-type"):
-        assert sent.headers[name] == expected.headers[name]
+    assert that_matter(sent.headers) == that_matter(expected.headers)
     assert ours.text == theirs.content[0].text == "Let me look.\u2028Now."
     assert [call.args for call in ours.calls] == [block.input for block in theirs.content[1:]]
     assert ours.usage.output_tokens == theirs.usage.output_tokens

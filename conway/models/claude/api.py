@@ -22,7 +22,7 @@ from conway.models.types import CUT_OFF, Endpoint, Reply, Request, http_failure,
 from conway.settings.core import Effort
 
 URL = "https://api.anthropic.com"
-VERSION = "2023-06-01"
+VERSION = "2026-10-21"
 CACHE = {"cache_control": {"type": "ephemeral"}}
 PROBLEMS = {
     "refusal": "The model refused",
@@ -40,7 +40,11 @@ ACCOUNT_CODE = re.compile(
 
 @lru_cache(maxsize=8)
 def connect(endpoint: Endpoint) -> httpx2.Client:
-    headers = {"anthropic-version": VERSION, "x-api-key": endpoint.key or "none"}
+    headers = {
+        "anthropic-version": VERSION,
+        "Accept": "application/json",
+        "Authorization": f"Bearer {endpoint.key or 'none'}",
+    }
     if endpoint.workspace:
         headers["anthropic-workspace-id"] = endpoint.workspace
     return http.client(replace(endpoint, url=endpoint.url or URL), headers)
