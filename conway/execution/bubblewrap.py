@@ -2,49 +2,59 @@
 
 import os
 import shutil
-from functools import cache
+from functools import cache, lru_cache
 from glob import glob
 from pathlib import Path
 
-from conway.execution import credentials, scratch
+from conway.execution import credentials, launcher, scratch
 from conway.execution import workdir as workdirs
-from conway.execution.layout import Layout
+from conway.execution.layout import Layout, Plan
 
 HOME = Path("/conway/home")
 GIVEN = Path("/conway/given")
-PROXY_SOCKET = "/conway/proxy"
 PROXY_PORT = 31280
-RELAY = (Path(__file__).parent / "proxy/relay.pl").read_bytes()
 # Only what programs need in order to start: the rest of /etc holds passwords and keys.
 SYSTEM = (
     "/usr", "/bin", "/sbin", "/lib*", "/etc/alternatives", "/etc/ld.so.cache", "/etc/passwd", "/etc/group",
     "/etc/localtime", "/etc/fonts", "/etc/java*", "/etc/ImageMagick*", "/etc/ssl/certs", "/etc/pki/tls/certs",
     "/etc/os-release",
 )  # fmt: skip
-HOSTS = "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n"
+HOSTS = b"127.0.0.1 localhost sandbox\n::1 ip6-localhost\n"
 
 Mounts = dict[Path, list[str]]  # bubblewrap's option for each place, less the place
 
 
-def argv(layout: Layout, shell: list[str], proxy: str, ports: list[int]) -> list[str]:
-    """Return the command line. `proxy` is the proxy's socket, and `ports` lead to it beside the usual one."""
-    (layout.given / "hosts").write_text(HOSTS)
-    mounts = _surroundings(layout) | _workdir(layout) | _git(layout)
-    mounts[Path("/etc/hosts")] = ["--symlink", str(GIVEN / "hosts")]
-    if os.path.exists("/usr/bin/perl"):
-        mounts[Path(PROXY_SOCKET)] = ["--bind", proxy]
-        (layout.given / "relay.pl").write_bytes(RELAY)
-        listed = " ".join(map(str, {PROXY_PORT, *ports}))
-        shell = ["/usr/bin/perl", f"{GIVEN}/relay.pl", PROXY_SOCKET, listed, *shell]
+def argv(layout: Layout, plan: Plan) -> list[str]:
+    """Return the command line, less the sandbox's first process. The sandbox ends when that does.
+
+    There is no --die-with-parent. If it strikes just after bubblewrap's fork, the child waits for its parent forever.
+    """
+    mounts = _surroundings(layout) | _workdir(layout, plan) | _git(layout)
+    plan.give("hosts", HOSTS)
+    mounts[Path("/etc/hosts")] = ["--symlink", f"{GIVEN}/hosts"]
     _keep_out_of_tmp(layout, mounts)
+    places = sorted(mounts, key=lambda path: path.parts)
+    in_memory = [*(str(path) for path in places if mounts[path] == ["--tmpfs"]), "/dev", "/"]
     return [
-        shutil.which("bwrap") or "/usr/local/bin/bwrap",  # a full path, since the sandbox has another PATH
-        *("--unshare-all", "--hostname", "sandbox", "--die-with-parent", "--cap-drop", "ALL"),
+        _program(os.environ.get("PATH")),
+        *("--unshare-all", "--hostname", "sandbox", "--as-pid-1", "--cap-drop", "ALL"),
         *_system(),
-        *(word for path in sorted(mounts) for word in (*mounts[path], str(path))),
-        *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(layout.workdir), "--"),
-        *shell,
+        *(word for path in places for word in (*mounts[path], str(path))),
+        *(word for path in in_memory for word in ("--remount-ro", path)),
+        *("--chdir", str(layout.workdir), "--"),
     ]
+
+
+def launcher_argv(plan: Plan, ports: list[int]) -> list[str]:
+    """Return the launcher's command line. `ports` lead to the proxy, beside the usual one."""
+    plan.give("launcher.pl", launcher.SCRIPT)
+    listed = map(str, sorted({PROXY_PORT, *ports}))
+    return [launcher.PERL, f"{GIVEN}/launcher.pl", str(launcher.prctl_number()), f"{GIVEN}/proxy", *listed]
+
+
+@cache
+def _program(path: str | None) -> str:
+    return shutil.which("bwrap", path=path) or "/usr/local/bin/bwrap"  # in full, since the sandbox has another PATH
 
 
 @cache
@@ -59,19 +69,25 @@ def _system() -> list[str]:
 
 
 def _surroundings(layout: Layout) -> Mounts:
-    home, read = layout.home, layout.toolchains.readable
-    mounts = {path: ["--ro-bind-try", str(path)] for path in read}
-    mounts |= {path: ["--ro-bind", os.devnull] for path in layout.toolchains.hidden}
-    for private in (Path.home().resolve(), home.path, home.sockets):
-        if any(map(private.is_relative_to, [Path("/usr"), *read])) and private not in (set(read) - {home.path}):
-            mounts[private] = ["--tmpfs"]
+    home, tools = layout.home, layout.toolchains
+    mounts = dict(_readable(tools.readable, tools.hidden, os.path.expanduser("~"), home.path, home.sockets))
     for name, path in (("home", HOME), ("tmp", Path("/tmp")), ("shm", Path("/dev/shm"))):
         mounts[path] = ["--bind", str(layout.scratch / name)]
     mounts |= {path: ["--ro-bind", str(path)] for path in layout.skill_files}
     return mounts | {GIVEN: ["--ro-bind", str(layout.given)]}
 
 
-def _workdir(layout: Layout) -> Mounts:
+@lru_cache(maxsize=8)
+def _readable(read: tuple[Path, ...], hidden: tuple[Path, ...], user: str, home: Path, sockets: Path) -> Mounts:
+    mounts = {path: ["--ro-bind-try", str(path)] for path in read}
+    mounts |= {path: ["--ro-bind", os.devnull] for path in hidden}
+    for private in (Path(user).resolve(), home, sockets):
+        if any(map(private.is_relative_to, [Path("/usr"), *read])) and private not in (set(read) - {home}):
+            mounts[private] = ["--tmpfs"]
+    return mounts
+
+
+def _workdir(layout: Layout, plan: Plan) -> Mounts:
     workdir, view = layout.workdir, layout.view
     mounts = {workdir: ["--bind", str(layout.files)]}
     for name in layout.copy.shared if layout.copy else ():
@@ -81,13 +97,11 @@ def _workdir(layout: Layout) -> Mounts:
     for path, own in layout.present(layout.programs).items():
         covers[path] = ["--ro-bind", str(own)]
     for number, (path, own) in enumerate(layout.present(view.masked).items()):
-        masked = layout.given / f"masked-{number}"
-        masked.write_bytes(credentials.mask_bytes(own.read_bytes(), path) if os.access(own, os.R_OK) else b"")
-        masked.chmod(own.stat().st_mode & 0o777)
-        covers[path] = ["--ro-bind", str(masked)]
-    (empty := layout.given / "empty").touch()
+        masked = credentials.mask_bytes(own.read_bytes(), path) if os.access(own, os.R_OK) else b""
+        covers[path] = ["--ro-bind", plan.give(f"masked-{number}", masked, own.stat().st_mode & 0o777)]
     for path, own in layout.present(view.hidden | view.frozen).items():
-        covers[path] = ["--tmpfs"] if own.is_dir() else ["--ro-bind", str(empty)]
+        covers[path] = ["--tmpfs"] if own.is_dir() else ["--ro-bind", plan.give("empty", b"")]
+    plan.covered = [os.lstat(layout.files / path.relative_to(workdir)).st_ino for path in covers]
 
     # The model can make links that point anywhere, so no mount may undo the one above it.
     closed = view.hidden | view.frozen

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conway.execution import credentials, known_tokens, limits, process, sandbox, snapshot, toolchains
+from conway.execution import credentials, known_tokens, process, sandbox, snapshot
 from conway.execution.git.collect import NOT_KEPT
 from conway.execution.process import Finished
 from conway.execution.proxy import indexes
@@ -28,7 +28,8 @@ class ShellCommand:
     def on_host(self, variables: Mapping[str, str], by_owner: bool) -> Finished:
         """Run it with the owner's rights. Text that the model wrote gets no variable that holds a secret."""
         env = {name: value for name, value in os.environ.items() if by_owner or self._is_plain(value)}
-        finished = self._run(["bash", "-c", self.text], self.folder, env | dict(variables))
+        argv, env = ["bash", "-c", self.text], env | dict(variables)
+        finished = process.run(self.config, argv, self.folder, env, self.timeout, self.marker, self.cancelled)
         # The output may be that of `git remote -v`, so a password in a URL is masked as well.
         return finished if by_owner else replace(finished, output=credentials.mask(finished.output, with_urls=True))
 
@@ -36,6 +37,10 @@ class ShellCommand:
         """Run it confined to its folder. `hosts` are those that the owner let this task download from."""
         known_tokens.note(self.folder, self.text)
         return self._confined(self._terms(network, hosts))
+
+    def warm(self, network: bool) -> None:
+        """Begin to build the sandbox that `in_sandbox` will need."""
+        self._terms(network, ()).warm()
 
     def look(self) -> Finished:
         """Run text of Conway's own, which changes nothing, in the sandbox."""
@@ -54,13 +59,7 @@ class ShellCommand:
         return sandbox.Confinement(self.config.home, settings.sandbox, self.folder, self.task, policy)
 
     def _confined(self, terms: sandbox.Confinement) -> Finished:
-        with terms.prepare(["bash", "-c", self.text]) as ready:
-            layout = ready.layout
-            watch = limits.Watch(self.config, [layout.files, layout.scratch])
-            finished = self._run(ready.argv, layout.files, ready.env, watch)
-        notes = ready.notes
-        if finished.exit_code in (126, 127) and (why := toolchains.missing_python(self.folder, layout.toolchains)):
-            notes.append(why)
+        finished, notes = terms.run(self.config, self.text, self.timeout, self.marker, self.cancelled), terms.notes
         output = finished.output
         if notes:
             output = "\n".join(filter(None, [output.rstrip("\n"), *(f"[{note}]" for note in notes)])) + "\n"
@@ -69,6 +68,3 @@ class ShellCommand:
 
     def _is_plain(self, value: str) -> bool:
         return credentials.mask(self.config.secrets.mask(value)) == value
-
-    def _run(self, argv: list[str], cwd: Path, env: dict[str, str], watch: limits.Watch | None = None) -> Finished:
-        return process.run(self.config, argv, cwd, env, self.timeout, self.marker, self.cancelled, watch)

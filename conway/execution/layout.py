@@ -1,7 +1,7 @@
 """What one command may see and change, whichever system enforces that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from conway.execution.git.private import Private
@@ -18,7 +18,7 @@ class Layout:
     view: View
     toolchains: Toolchains
     scratch: Path  # the task's own folder, with `home` and `tmp` in it
-    given: Path  # files for this command alone, which it can only read
+    given: Path  # files for this sandbox alone, which it can only read
     gits: Sequence[Private] = ()
     copy: Copy | None = None  # for a check: what stands in for the workdir
 
@@ -42,3 +42,24 @@ class Layout:
         """Return the parts of the workdir that git on the host runs."""
         paths = {Path(name) for git in self.gits for name in git.agreed.programs}
         return {path for path in paths if self.workdir in path.parents}
+
+
+@dataclass
+class Plan:
+    """All that a sandbox is built from. Two that have equal plans are the same."""
+
+    given: Path
+    files: dict[str, tuple[bytes, int]] = field(default_factory=dict)  # in `given`, each with its mode
+    argv: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    covered: list[int] = field(default_factory=list)  # the inodes of what it hides
+
+    def give(self, name: str, data: bytes, mode: int = 0o600) -> str:
+        self.files[name] = (data, mode)
+        return f"{self.given}/{name}"
+
+    def write_files(self) -> None:
+        self.given.mkdir(parents=True, exist_ok=True)
+        for name, (data, mode) in self.files.items():
+            (path := self.given / name).write_bytes(data)
+            path.chmod(mode)

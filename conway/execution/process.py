@@ -5,13 +5,14 @@ import itertools
 import os
 import selectors
 import signal
+import socket
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -83,30 +84,57 @@ def run(
     While it runs, a file records it for `end_running`. What a host command leaves behind, such as a daemon, stays.
     A sandboxed command has a `watch`, which is given its process id and may say why it must end.
     """
-    sandboxed = watch is not None
-    record = _records(config.home) / f"{marker}-{next(_numbers)}"
     out, err = Capture(config.secrets), Capture(config.secrets)
-    with ExitStack() as stack:
+    with recorded(config.home, marker) as record:
         try:
-            status = stack.enter_context(tempfile.TemporaryFile()) if sandboxed and sys.platform == "linux" else None
-            process = stack.enter_context(_start(argv, cwd, {**env, MARKER: record.name}, status))
+            process = start(argv, cwd, {**env, MARKER: record.name})
         except (OSError, ValueError) as error:
             raise not_started(str(error)) from None
-        with suppress(OSError):  # on a full disk the command must still be followed
-            record.parent.mkdir(exist_ok=True)
-            record.write_text(str(process.pid))
-        stack.callback(record.unlink, missing_ok=True)
-        stopped = _collect(
-            process, out, err, timeout, lambda: CANCELLED if cancelled() else watch and watch(process.pid), record.name
-        )
-        if sandboxed and not status:  # on Linux they go with their PID namespace
-            _end(record.name, process.pid)
-        if status and not stopped and process.returncode > 0 and b"exit-code" not in os.pread(status.fileno(), 9999, 0):
-            raise not_started(err.text().strip())
+        with process, reading(process, out, err) as pipes:
+            try:
+                note_leader(record, process.pid, time.time())
+                stopped = follow(
+                    lambda: process.poll() is None,
+                    pipes,
+                    timeout,
+                    lambda: CANCELLED if cancelled() else watch and watch(process.pid),
+                )
+            finally:
+                # On Linux, what a sandboxed command leaves behind goes with its PID namespace.
+                if process.poll() is None or (watch and sys.platform != "linux"):
+                    end(record.name, process.pid)
+                    process.kill()
+                    process.wait()
+            drain(pipes)
+    if watch and process.returncode == 1 and not out.text() and err.text().startswith("bwrap: "):
+        raise not_started(err.text().strip())
+    return finished(out, err, process.returncode, stopped)
+
+
+@contextmanager
+def recorded(home: Home, marker: str) -> Iterator[Path]:
+    """Yield a command's record. It is there before the command is, so that no crash leaves one that nobody knows of."""
+    record = _records(home) / f"{marker}-{next(_numbers)}"
+    with suppress(OSError):  # on a full disk the command must still be followed
+        record.parent.mkdir(exist_ok=True)
+        record.touch()
+    try:
+        yield record
+    finally:
+        record.unlink(missing_ok=True)
+
+
+def note_leader(record: Path, pid: int, started: float) -> None:
+    with suppress(OSError), open(record, "ab", buffering=0) as file:
+        file.write(b"%d\n" % pid)
+        os.utime(file.fileno(), (started, started))
+
+
+def finished(out: Capture, err: Capture, status: int, stopped: str | None) -> Finished:
     output, errors = out.text(), err.text()
     parts = [output, errors and f"[stderr] {errors}", stopped and f"[{stopped}]"]
     text = "".join(part if part.endswith("\n") else part + "\n" for part in parts if part)
-    code = process.returncode if process.returncode >= 0 else 128 - process.returncode  # a signal, as a shell says it
+    code = status if status >= 0 else 128 - status  # a signal, as a shell says it
     return Finished(output if not errors and not stopped else text, None if stopped else code, stopped == CANCELLED)
 
 
@@ -116,52 +144,49 @@ def not_started(why: str) -> Transient | Refused:
     return (Transient if is_shortage else Refused)(f"The command could not start: {why}")
 
 
-def _start(argv: Sequence[str], cwd: Path, env: Mapping[str, str], status: IO[bytes] | None) -> subprocess.Popen[bytes]:
-    """Start it in a session of its own. bubblewrap writes an exit code to `status` only if the command began."""
-    if status:
-        argv = [argv[0], "--json-status-fd", str(status.fileno()), *argv[1:]]
+def start(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: socket.socket | None = None
+) -> subprocess.Popen[bytes]:
+    """Start it in a session of its own."""
     return subprocess.Popen(
-        argv, cwd=cwd, env=env, start_new_session=True, pass_fds=[status.fileno()] if status else [],
-        stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+        argv, cwd=cwd, env=env, start_new_session=True,
+        stdin=stdin.fileno() if stdin else subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
     )  # fmt: skip
 
 
-def _collect(
-    process: subprocess.Popen[bytes],
-    out: Capture,
-    err: Capture,
-    timeout: float,
-    objection: Callable[[], str | None],
-    marker: str,
-) -> str | None:
-    """Read the command's output until it is over. Return why it was ended, if it was."""
-    with selectors.PollSelector() as pipes:
-        try:
-            for pipe, capture in ((process.stdout, out), (process.stderr, err)):
-                assert pipe
-                pipes.register(pipe, selectors.EVENT_READ, capture)
-            stopped = _follow(process, pipes, timeout, objection)
-        finally:
-            if process.poll() is None:
-                _end(marker, process.pid)
-                process.kill()
-                process.wait()
-        for _ in range(32):  # what the pipes still hold, but not all that a survivor may yet write
-            if not _read(pipes, 0):
-                break
-    return stopped
+def reading(process: subprocess.Popen[bytes], out: Capture, err: Capture) -> selectors.BaseSelector:
+    """Return a selector for its output. The data of each key is what to call when that file is ready."""
+    pipes = selectors.PollSelector()
+    for pipe, capture in ((process.stdout, out), (process.stderr, err)):
+        assert pipe
+        pipes.register(pipe, selectors.EVENT_READ, partial(pour, pipes, pipe, capture.add))
+    return pipes
 
 
-def _follow(
-    process: subprocess.Popen[bytes],
-    pipes: selectors.BaseSelector,
-    timeout: float,
-    objection: Callable[[], str | None],
+def pour(pipes: selectors.BaseSelector, pipe: IO[bytes] | socket.socket, add: Callable[[bytes], None]) -> None:
+    chunk = b""
+    with suppress(ConnectionError):
+        chunk = os.read(pipe.fileno(), 65536)
+    if chunk:
+        add(chunk)
+    else:
+        pipes.unregister(pipe)
+
+
+def drain(pipes: selectors.BaseSelector) -> None:
+    """Read what the pipes still hold, but not all that a survivor may yet write."""
+    for _ in range(32):
+        if not _read(pipes, 0):
+            break
+
+
+def follow(
+    is_running: Callable[[], bool], pipes: selectors.BaseSelector, timeout: float, objection: Callable[[], str | None]
 ) -> str | None:
-    """Why the command must be ended, if it does not exit by itself."""
+    """Read the command's output until it is over. Return why it must be ended, if it does not exit by itself."""
     started = looked = time.monotonic()
     nap = 0.0001
-    while process.poll() is None:
+    while is_running():
         if pipes.get_map():
             _read(pipes, LOOK_EVERY)
         else:
@@ -179,10 +204,7 @@ def _follow(
 def _read(pipes: selectors.BaseSelector, timeout: float) -> bool:
     ready = pipes.select(timeout)
     for key, _ in ready:
-        if chunk := os.read(key.fd, 65536):
-            key.data.add(chunk)
-        else:
-            pipes.unregister(key.fileobj)
+        key.data()
     return bool(ready)
 
 
@@ -192,11 +214,11 @@ def end_running(home: Home, marker: str) -> None:
 
     for record in _records(home).glob(f"{marker}-*"):
         session = None
-        with suppress(psutil.Error, OSError, ValueError):
-            leader = psutil.Process(int(record.read_text()))
+        with suppress(psutil.Error, OSError, ValueError, IndexError):
+            leader = psutil.Process(int(record.read_text().split()[-1]))
             if abs(leader.create_time() - record.stat().st_mtime) < 3:  # or its id has been reused
                 session = leader.pid
-        _end(record.name, session)
+        end(record.name, session)
         record.unlink(missing_ok=True)
 
 
@@ -204,7 +226,7 @@ def _records(home: Home) -> Path:
     return home.run / "commands"
 
 
-def _end(marker: str, session: int | None) -> None:
+def end(marker: str, session: int | None) -> None:
     """Kill a command's session, the processes that carry its marker with their sessions, and all descendants.
 
     The marker finds what has left the session. A Mac hides the environment of its own programs, so it is not enough.

@@ -6,29 +6,31 @@ import re
 import resource
 import secrets
 import shlex
-import shutil
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from conway.errors import Refused, Transient
-from conway.execution import bubblewrap, credentials, protect, scratch, seatbelt, toolchains
+from conway.execution import bubblewrap, credentials, launcher, limits, process, protect, scratch, seatbelt, toolchains
 from conway.execution import workdir as workdirs
 from conway.execution.git import session, start
-from conway.execution.layout import Layout
-from conway.execution.process import not_started
+from conway.execution.launcher import Launcher
+from conway.execution.layout import Layout, Plan
+from conway.execution.process import Finished, not_started
 from conway.execution.proxy import listener
 from conway.execution.proxy.policy import Policy
 from conway.execution.snapshot import Copy
 from conway.execution.toolchains import SYSTEM_PATH as SYSTEM_PATH
 from conway.settings.core import Sandbox
 from conway.settings.home import Home
+from conway.settings.load import Config
 
 ON_MAC = sys.platform == "darwin"
 MAX_ARGUMENT = 100_000  # bytes; Linux takes 131,072
@@ -60,12 +62,13 @@ READ_ENVIRONMENT = (
 )
 
 
+_warming: dict[Hashable, threading.Thread] = {}
+
+
 @dataclass(frozen=True)
 class Ready:
     argv: list[str]
     env: dict[str, str]
-    layout: Layout
-    notes: list[str]  # for the model, complete once the command is cleared up after
 
 
 @dataclass(frozen=True)
@@ -80,65 +83,152 @@ class Confinement:
     keeps_git: bool = True  # if not, what it does in git is thrown away
     copy: Copy | None = None
     snapshot: str | None = None  # that `copy` is of
+    notes: list[str] = field(default_factory=list)  # for the model, complete once the command is cleared up after
+
+    def run(self, config: Config, text: str, timeout: float, marker: str, cancelled: Callable[[], bool]) -> Finished:
+        """Run shell text, and then keep its work in git."""
+        if "\0" in text:
+            raise not_started("embedded null byte")
+        if warming := _warming.get(self._key):
+            warming.join()
+        with ExitStack() as stack:
+            waiting = launcher.take(self._key) if self._can_wait else None
+            with _setting_up(waiting):
+                layout = self._surround(stack, waiting.plan.given if waiting else None)
+                watch = limits.Watch(config, [layout.files, layout.scratch])
+                plan = self._plan(layout, with_launcher=_has_launcher())
+                shell = ["bash", "-c", _within_limit(text, plan)]
+                ready = None if _has_launcher() else self._for_one_command(stack, layout, plan, shell)
+            if ready:
+                finished = process.run(config, ready.argv, layout.files, ready.env, timeout, marker, cancelled, watch)
+            else:
+                record = stack.enter_context(process.recorded(self.home, marker))
+                proxy = partial(listener.serving, policy=self.policy, refusals=self.notes)
+
+                def objection(pid: int) -> str | None:
+                    return process.CANCELLED if cancelled() else watch(pid)
+
+                finished = self._launch(
+                    waiting, plan, record.name, lambda box: box.run(config, shell, timeout, record, objection, proxy)
+                )
+        if finished.exit_code in (126, 127) and (why := toolchains.missing_python(self.workdir, layout.toolchains)):
+            self.notes.append(why)
+        return finished
+
+    def warm(self) -> None:
+        """Search the workdir and build the sandbox in the background, so that the next command need not."""
+
+        def build() -> None:
+            try:
+                with suppress(Refused, OSError):
+                    own = self._own_folder(self.task or "")
+                    if not session.is_open(own):
+                        layout = self._lay_out(own, own / secrets.token_hex(6), own / "git")
+                        launcher.keep(self._key, Launcher(self._plan(layout, with_launcher=True)))
+            finally:
+                del _warming[self._key]
+
+        if self._can_wait and launcher.has_room_for(self._key) and self._key not in _warming:
+            _warming[self._key] = thread = threading.Thread(target=build, daemon=True, name="sandbox")
+            thread.start()
 
     @contextmanager
-    def prepare(self, shell: Sequence[str]) -> Iterator[Ready]:
-        """Yield what to run. Its proxy serves until the block ends, and then its work in git is kept."""
-        home, workdir = self.home, self.workdir
-        if workdir.resolve() != workdir:
-            raise Refused(f"The workdir {workdir} has become a link to somewhere else")
-        if reason := workdirs.unfit(home, workdir):
-            raise Refused(reason)
+    def prepare(self, shell: list[str]) -> Iterator[Ready]:
+        """Yield the command line of a sandbox for just this program."""
         with ExitStack() as stack:
-            try:
-                ready = self._set_up(stack, list(shell))
-            except OSError as error:
-                raise not_started(str(error)) from None
+            with _setting_up(None):
+                layout = self._surround(stack, None)
+                ready = self._for_one_command(stack, layout, self._plan(layout, with_launcher=False), shell)
             yield ready
 
-    def _set_up(self, stack: ExitStack, shell: list[str]) -> Ready:
-        home, workdir, name = self.home, self.workdir, secrets.token_hex(6)
-        own = scratch.of_task(home, self.task or name)
-        (given := own / name / "given").mkdir(parents=True)
-        stack.callback(scratch.remove, given.parent if self.task else own)
-        notes = session.finish(home, workdir, own)
-        view = protect.view(home, workdir, self.task or name, self.settings.reveal)
-        if self.keeps_git:
-            gits = start.copies(home, workdir, view, own / "git")
-        else:
-            gits = start.restore(home, workdir, view, self.snapshot, given.with_name("git"))
+    @property
+    def _key(self) -> Hashable:
+        return self.home.path, self.task
+
+    @property
+    def _can_wait(self) -> bool:
+        return bool(self.task and self.keeps_git and not self.copy) and _has_launcher()
+
+    def _launch(
+        self, waiting: Launcher | None, plan: Plan, marker: str, run: Callable[[Launcher], Finished | None]
+    ) -> Finished:
+        """Use the sandbox that waits, if it is what the plan asks for and still as it was built. If not, build one."""
+        box = waiting
+        try:
+            if box and box.plan == plan and (finished := run(box)):
+                return finished
+            if box:
+                box.close()
+            box = None
+            with _setting_up(None):
+                box = Launcher(plan, marker)
+            if finished := run(box):
+                return finished
+            raise not_started(box.failure)
+        finally:
+            if box and self._can_wait:
+                launcher.keep(self._key, box)
+            elif box:
+                box.close()
+
+    def _own_folder(self, name: str) -> Path:
+        if self.workdir.resolve() != self.workdir:
+            raise Refused(f"The workdir {self.workdir} has become a link to somewhere else")
+        if reason := workdirs.unfit(self.home, self.workdir):
+            raise Refused(reason)
+        return scratch.of_task(self.home, name)
+
+    def _surround(self, stack: ExitStack, given: Path | None) -> Layout:
+        """Lay a command's sandbox out, and have its work in git kept when the stack closes."""
+        name = secrets.token_hex(6)
+        own = self._own_folder(self.task or name)
+        gits = own / ("git" if self.keeps_git else f"git-{name}")
+        if not (self.task and self.keeps_git):
+            stack.callback(scratch.remove, gits if self.task else own)
+        self.notes.extend(session.finish(self.home, self.workdir, own))
+        layout = self._lay_out(own, given or own / name, gits)
         # A check's copy shares the workdir's installed packages, so it could leave a `.git` there too.
-        stack.enter_context(session.session(home, workdir, view, own, gits if self.keeps_git else [], notes))
-        layout = Layout(home, workdir, view, _toolchains(own, *self.settings.read), own, given, gits, self.copy)
+        kept = layout.gits if self.keeps_git else []
+        stack.enter_context(session.session(self.home, self.workdir, layout.view, own, kept, self.notes))
+        return layout
 
-        inside = given if ON_MAC else bubblewrap.GIVEN
-        if len(text := os.fsencode(shell[-1])) > MAX_ARGUMENT:
-            (given / "command").write_bytes(text)
-            shell[-1] = f'eval "$(cat {shlex.quote(str(inside))}/command)"'
-        # The kernel's limit stops a fork bomb between two looks of `limits.Watch`. It counts threads too.
-        if not ON_MAC and shutil.which("prlimit", path="/usr/bin") and _counts_per_sandbox():
-            shell = ["/usr/bin/prlimit", f"--nproc={_most_threads(self.settings)}", *shell]
-        env = self._environment(layout, inside)
-        if ON_MAC:
-            # Every user of a Mac can reach a port on loopback, so this one has a password.
-            server, token = stack.enter_context(socket.create_server(("127.0.0.1", 0))), secrets.token_hex(16)
-            argv = seatbelt.argv(layout, shell, port := server.getsockname()[1])
-            env |= dict.fromkeys(PROXY_VARIABLES, f"http://conway:{token}@127.0.0.1:{port}")
+    def _lay_out(self, own: Path, given: Path, for_git: Path) -> Layout:
+        home, workdir = self.home, self.workdir
+        view = protect.view(home, workdir, own.name, self.settings.reveal)
+        if self.keeps_git:
+            gits = start.copies(home, workdir, view, for_git)
         else:
-            server, token = stack.enter_context(socket.socket(socket.AF_UNIX)), ""
-            server.bind(str(path := home.sockets / f"p{name}"))
-            stack.callback(path.unlink)
-            server.listen(128)
-            argv = bubblewrap.argv(layout, shell, str(path), self.policy.loopback_ports())
-            env |= dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{bubblewrap.PROXY_PORT}")
-            env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1")
-        stack.enter_context(listener.serving(server, self.policy, notes, token))
-        return Ready(argv, env, layout, notes)
+            gits = start.restore(home, workdir, view, self.snapshot, for_git)
+        return Layout(home, workdir, view, _toolchains(own, *self.settings.read), own, given, gits, self.copy)
 
-    def _environment(self, layout: Layout, given: Path) -> dict[str, str]:
+    def _plan(self, layout: Layout, with_launcher: bool) -> Plan:
         from conway.execution.proxy import certificates
 
-        (layout.given / "trusted.pem").write_bytes(certificates.bundle(self.policy.is_open))
+        plan = Plan(layout.given, env=self._environment(layout, layout.given if ON_MAC else bubblewrap.GIVEN))
+        plan.give("trusted.pem", certificates.bundle(self.policy.is_open))
+        if ON_MAC:
+            return plan
+        plan.argv = bubblewrap.argv(layout, plan)
+        if _can_limit_threads():  # the kernel's limit stops a fork bomb between two looks of `limits.Watch`
+            plan.argv += ["/usr/bin/prlimit", f"--nproc={_most_threads(self.settings)}"]
+        if with_launcher:
+            plan.argv += bubblewrap.launcher_argv(plan, self.policy.loopback_ports())
+        plan.env |= dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{bubblewrap.PROXY_PORT}")
+        plan.env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1")
+        return plan
+
+    def _for_one_command(self, stack: ExitStack, layout: Layout, plan: Plan, shell: list[str]) -> Ready:
+        stack.callback(scratch.remove, plan.given)
+        plan.write_files()
+        if not ON_MAC:  # with no launcher it has no network, and a shell is its first process
+            return Ready([*plan.argv, "/bin/sh", "-c", '"$@"; exit', "sandbox", *shell], plan.env)
+        # Every user of a Mac can reach a port on loopback, so this one has a password.
+        server, token = stack.enter_context(socket.create_server(("127.0.0.1", 0))), secrets.token_hex(16)
+        stack.enter_context(listener.serving(server, self.policy, self.notes, token))
+        proxy = dict.fromkeys(PROXY_VARIABLES, f"http://conway:{token}@127.0.0.1:{(port := server.getsockname()[1])}")
+        return Ready(seatbelt.argv(layout, shell, port), plan.env | proxy)
+
+    def _environment(self, layout: Layout, given: Path) -> dict[str, str]:
         home, tmp, path = bubblewrap.HOME, Path("/tmp"), layout.toolchains.path
         if ON_MAC:
             home, tmp, path = (
@@ -153,16 +243,47 @@ class Confinement:
         return VARIABLES | layout.toolchains.variables | self.policy.indexes.variables | places | trust
 
 
-@lru_cache(maxsize=64)
+def release(home: Home, task: str) -> None:
+    """End the sandbox that waits for a task's next command, which would otherwise take a minute."""
+    if waiting := launcher.take((home.path, task)):
+        threading.Thread(target=waiting.close, daemon=True, name="sandbox").start()
+
+
+def _has_launcher() -> bool:
+    return not ON_MAC and launcher.prctl_number() is not None
+
+
+@contextmanager
+def _setting_up(waiting: Launcher | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if waiting:
+            waiting.close()
+        if isinstance(error, OSError):
+            raise not_started(str(error)) from None
+        raise
+
+
+def _within_limit(text: str, plan: Plan) -> str:
+    """Return shell text that fits into one argument. Longer text is read from a file."""
+    if len(data := os.fsencode(text)) <= MAX_ARGUMENT:
+        return text
+    path = plan.give("command", data)
+    return f'eval "$(cat {shlex.quote(path) if ON_MAC else bubblewrap.GIVEN / "command"})"'
+
+
+@lru_cache(maxsize=1024)
 def _toolchains(task: Path, *read: Path) -> toolchains.Toolchains:
     """`task` only keys the cache."""
     return toolchains.find(read)
 
 
 @cache
-def _counts_per_sandbox() -> bool:
+def _can_limit_threads() -> bool:
     """Before Linux 5.14 the kernel counts all of a user's processes, wherever they run."""
-    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
+    version = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return version >= (5, 14) and os.path.exists("/usr/bin/prlimit")
 
 
 def _most_threads(settings: Sandbox) -> int:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from conway.context import StepContext
+from conway.context import Runtime, StepContext
 from conway.core import places
 from conway.core.spec import SHELL_TOOL
-from conway.core.types import Outcome
+from conway.core.types import Outcome, Task
 from conway.errors import Refused, Transient, Unanswered
 from conway.execution import operations, sandbox, workdir
 from conway.execution.command import ShellCommand
@@ -40,6 +40,18 @@ def in_sandbox(ctx: StepContext, text: str, timeout: float) -> Finished:
     return _command(ctx, text, timeout).in_sandbox(network, hosts)
 
 
+def warm(rt: Runtime, task: Task) -> None:
+    """Have a sandbox built in the background for the task's next command, unless one waits. Call it between steps."""
+    if not places.worker_of(task.workdir):
+        command = ShellCommand(rt.config, "", 0, Path(task.workdir), "", lambda: False, _task_name(task))
+        command.warm(task.spec.network)
+
+
+def release(rt: Runtime, task: Task) -> None:
+    """Say that the task will run no command soon."""
+    sandbox.release(rt.home, _task_name(task))
+
+
 def as_check(ctx: StepContext, text: str, timeout: float, by_owner: bool, snapshot: str | None) -> Finished:
     """Run shell text in the sandbox, in a throwaway copy of a snapshot or of the workdir."""
     place, network, hosts = ctx.task.workdir, ctx.task.spec.network, granted_hosts(ctx)
@@ -62,12 +74,12 @@ def granted_hosts(ctx: StepContext) -> list[str]:
 
 
 def _command(ctx: StepContext, text: str, timeout: float) -> ShellCommand:
-    return ShellCommand(ctx.rt.config, text, timeout, ctx.workdir, ctx.marker, ctx.cancelled, _task_name(ctx))
+    return ShellCommand(ctx.rt.config, text, timeout, ctx.workdir, ctx.marker, ctx.cancelled, _task_name(ctx.task))
 
 
-def _task_name(ctx: StepContext) -> str:
+def _task_name(task: Task) -> str:
     """Return a name that stays unique even if a restored journal reuses task numbers."""
-    return f"{ctx.task.id} {ctx.task.created_at}"
+    return f"{task.id} {task.created_at}"
 
 
 def operate(ctx: StepContext, operation: str, **args: Any) -> Any:
@@ -131,7 +143,7 @@ def _ask(ctx: StepContext, place: str, **details: Any) -> Finished:
 
     rt, name = ctx.rt, places.worker_of(place) or ""
     order = RemoteCommand(
-        task=_task_name(ctx),
+        task=_task_name(ctx.task),
         folder=places.folder_of(place),
         silence=rt.settings.worker.silence,
         **details,

@@ -7,7 +7,7 @@ import shutil
 import stat
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from conway.settings.home import Home
 
 @contextmanager
 def session(
-    home: Home, workdir: Path, view: protect.View, own: Path, copies: list[Private], notes: list[str]
+    home: Home, workdir: Path, view: protect.View, own: Path, copies: Sequence[Private], notes: list[str]
 ) -> Iterator[None]:
     """Surround a command, and afterwards keep what it did to these copies. `own` is the task's scratch folder."""
     programs = [name for copy in copies for name in copy.agreed.programs if workdir in Path(name).parents]
@@ -40,6 +40,10 @@ def session(
         yield
     finally:
         notes += finish(home, workdir, own)
+
+
+def is_open(own: Path) -> bool:
+    return (own / "running.json").exists()
 
 
 def finish(home: Home, workdir: Path, own: Path) -> list[str]:

@@ -2,13 +2,15 @@
 
 import os
 import shutil
+import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from conway.execution import git_settings, protect, repository, scratch
 from conway.execution import workdir as workdirs
 from conway.execution.git.private import FALLBACK_AUTHOR, Private
-from conway.execution.repository import GitFailed, Repository
+from conway.execution.repository import GitFailed, Repository, text_of
 from conway.settings.home import Home
 
 
@@ -33,6 +35,12 @@ def copies(home: Home, workdir: Path, view: protect.View, parent: Path) -> list[
 
 def author() -> str:
     """Return git settings with the owner's name and mail."""
+    settings = os.path.expanduser("~/.gitconfig")
+    return _author(settings, text_of(Path(settings)), time.monotonic() // 60)
+
+
+@lru_cache(maxsize=1)
+def _author(*version: object) -> str:
     pairs: git_settings.Pairs = []
     with suppress(GitFailed):
         pairs = git_settings.parse(repository.git("config", "--list", "-z", cwd=Path("/")))
