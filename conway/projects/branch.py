@@ -28,8 +28,8 @@ MAX_FILES = 15  # that the summary names
 def settle_checks(ctx: StepContext) -> None:
     """Decide what the project's checks that failed at the start can say about a report.
 
-    A task that has changed nothing drops them, so that a failing test fails no answer. One that only lacked its
-    packages becomes a guard, since installing those proves nothing.
+    A task that has at most installed packages drops them, so that a failing test fails no answer. One that only lacked
+    its packages becomes a guard, since installing those proves nothing.
     """
     journal, task = ctx.rt.journal, ctx.task
     known = store.get(journal, task.id)
@@ -39,11 +39,13 @@ def settle_checks(ctx: StepContext) -> None:
     failed = [
         it for it in checks.of_task(journal, task.id) if it.author == "owner" and it.spec.run in texts and not it.before
     ]
-    if failed and start_of_work.changes(ctx) == []:
+    if not failed:
+        return
+    home, start = ctx.rt.home, start_of_work.snapshot(ctx)
+    changed = snapshot.changes(home, ctx.workdir, start) if start else start_of_work.changes(ctx)
+    if changed is not None and all(map(checkout.is_never_committed, changed)):
         checks.remove(journal, failed)
-    elif (
-        failed and (start := start_of_work.snapshot(ctx)) and snapshot.has_new_packages(ctx.rt.home, ctx.workdir, start)
-    ):
+    elif start and snapshot.has_new_packages(home, ctx.workdir, start):
         for check in failed:
             run = partial(shell.as_check, ctx, check.spec.run or "", TIMEOUT, True, start + snapshot.WITH_PACKAGES)
             with suppress(Refused):

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 from conway.context import Runtime, StepContext
@@ -61,6 +62,10 @@ def briefing(rt: Runtime, task: Task) -> str:
 def with_packages(ctx: StepContext, start: str) -> str:
     """Return the snapshot that a check is measured against. A checkout starts with no packages, which is no bug."""
     return start + snapshot.WITH_PACKAGES if store.get(ctx.rt.journal, ctx.task.root_id) else start
+
+
+def is_never_committed(path: str) -> bool:
+    return any(fnmatch(f"{part}/", pattern) for part in path.split("/") for pattern in NEVER_COMMITTED)
 
 
 def tip(repository: Path, branch: str) -> str | None:

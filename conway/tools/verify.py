@@ -11,6 +11,7 @@ from conway.errors import Refused, Unanswered
 from conway.execution import egress, shell, start_of_work, workdir
 from conway.execution.process import Finished
 from conway.journal import checks
+from conway.projects import checkout
 from conway.tools import http, named_commands
 from conway.util.text import clip
 
@@ -90,7 +91,7 @@ def _run(ctx: StepContext, check: Check, first: bool) -> None:
             and place == "sandbox"
             and (start := start_of_work.snapshot(ctx))
         ):
-            columns["before"] = _attempt(ctx, check, place, start)[0]
+            columns["before"] = _attempt(ctx, check, place, checkout.with_packages(ctx, start))[0]
         if passed is False and place == "host" and _may_move(ctx, check):
             columns["blind"] = bool(_attempt(ctx, check, "sandbox")[0])
     checks.save(ctx.rt.journal, check, **columns)

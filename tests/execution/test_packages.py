@@ -17,7 +17,7 @@ from tests.support.repositories import repository
 from tests.support.requirements import require, require_program
 from tests.support.sandboxed import on_host
 from tests.support.stages import drive
-from tests.support.standins.model import bash, call, plan
+from tests.support.standins.model import bash, call
 from tests.support.standins.package_index import PASSWORD, PackageIndex
 from tests.support.standins.server import Response, Server
 
@@ -61,39 +61,51 @@ def commit_all(folder, files):
     on_host(folder, "git init -q; git add .; git commit -qm First")
 
 
-def test_a_python_project_is_installed_fixed_tested_and_committed(conway, index, work, model):
+@pytest.fixture
+def ticket(conway, index, linear, desk):
+    """`ticket(check)` labels a ticket about the project in `conway.work`, and returns its branch once it is closed."""
+
+    def label(check):
+        project = f'[projects.label]\npath = "{conway.work}"\nlinear = "ENG"\nchecks = ["{check}"]'
+        conway.configure(f'[sandbox]\nread = ["{NODE}"]\n{project}')
+        desk.rt.refresh()
+        issue = linear.add("Fix the test")
+        desk.sync()
+        task, steps = drive(desk.rt, desk.task(issue).id)
+        desk.deliver()
+        assert (task.state, task.proof) == ("done", "checks"), [step.output for step in steps]
+        [branch] = on_host(conway.work, "git status --short --ignored; git branch --list 'conway/*'").split()
+        assert issue["state"]["name"] == "Done" and f"Branch {branch} " in issue["said"][-1]
+        assert on_host(conway.work, f"git log -1 --format='%s, %an' {branch}") == "Widen the label, Owner"
+        return branch
+
+    return label
+
+
+def test_a_python_ticket_is_installed_fixed_tested_and_committed(conway, model, ticket):
     test = "import label\nassert label.label('a') == '  a'\n"
-    source = "import padder\nlabel = lambda text: padder.pad(text, 2)\n"
-    commit_all(conway.work, {"label.py": source, "test.py": test, ".gitignore": ".venv"})
+    commit_all(conway.work, {"label.py": "import padder\nlabel = lambda text: padder.pad(text, 2)\n", "test.py": test})
     model.script(
         bash("python3 -m venv .venv && .venv/bin/pip install -q padder"),
-        plan(".venv/bin/python test.py", "git log -1 | grep Widen"),
         call("edit", path="label.py", old="2", new="3"),
-        bash(".venv/bin/python test.py && git commit -qam 'Widen the label'"),
+        bash(".venv/bin/python test.py && git add -A && git commit -qm 'Widen the label'"),
         "Fixed.",
     )
-    task, steps = work("Fix the test")
-    assert (task.state, task.proof) == ("done", "model_checks"), [step.output for step in steps]
-    assert on_host(conway.work, "git status --short; git log -1 --format='%s, %an'") == "Widen the label, Owner"
+    assert on_host(conway.work, f"git diff --name-only HEAD {ticket('.venv/bin/python test.py')}") == "label.py"
 
 
-def test_a_node_project_is_installed_fixed_tested_and_committed(conway, index, work, model):
+def test_a_node_ticket_is_installed_fixed_tested_and_committed(conway, index, model, ticket):
     require_program("npm")
-    conway.configure(f'[sandbox]\nread = ["{NODE}"]')
     package = {"name": "label", "scripts": {"test": "node test.js"}, "dependencies": {"padder": "1"}}
     source = "module.exports = text => require('padder')(text, 2)"
     test = "require('assert').equal(require('./label')('a'), '  a')"
-    files = {"package.json": json.dumps(package), "label.js": source, "test.js": test, ".gitignore": "node_modules"}
-    commit_all(conway.work, files)
+    commit_all(conway.work, {"package.json": json.dumps(package), "label.js": source, "test.js": test})
     model.script(
         bash("npm install"),
-        plan("node test.js"),
         bash("sed -i.old s/2/3/ label.js && rm *.old && npm test && git add -A && git commit -qm 'Widen the label'"),
         "Fixed.",
     )
-    task, steps = work("Fix the test")
-    assert (task.state, task.proof) == ("done", "model_checks"), [step.output for step in steps]
-    assert f"{index.url}/npm/padder" in on_host(conway.work, "git show HEAD:package-lock.json")
+    assert f"{index.url}/npm/padder" in on_host(conway.work, f"git show {ticket('node test.js')}:package-lock.json")
 
 
 def give_uv(conway):

@@ -88,7 +88,7 @@ def test_a_check_that_only_lacked_its_packages_is_a_guard(model, ask, check, sta
 
 
 def test_a_question_needs_no_passing_check_and_leaves_no_branch(model, site, ask):
-    model.script(bash("cat footer"), "It is broken.")
+    model.script(bash("mkdir -p .venv/bin; touch .venv/pyvenv.cfg .venv/bin/pip; cat footer"), "It is broken.")
     model.judge = verdict(wanted="answer")
     task = ask("Is the footer of site broken?")[1]
     assert (task.state, task.result, git(site, "branch", "--list", "conway/*")) == ("done", "It is broken.", "")
@@ -203,3 +203,9 @@ def test_a_file_that_lfs_should_have_stored_is_named_and_not_published(model, si
     task = ask(more="publish = 'touch published'")[1]
     assert "only pointers" in model.asked("actor")[0].text and not (site / "published").exists()
     assert task.state == "review" and "filter lfs" in task.reason and "new.png" in task.reason
+
+
+@pytest.mark.parametrize(("check", "state"), [("true", "review"), ("grep fixed footer", "done")])
+def test_a_check_of_the_models_that_only_lacked_its_packages_proves_nothing(model, ask, check, state):
+    model.script([bash("mkdir node_modules"), FIX, plan(f"test -d node_modules && {check}")], "Fixed.")
+    assert ask(checks="")[1].state == state
