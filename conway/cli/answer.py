@@ -1,5 +1,6 @@
 """The commands that answer or steer a task."""
 
+import math
 from typing import Annotated
 
 import typer
@@ -11,12 +12,18 @@ app = typer.Typer()
 
 
 def _answer(action: str, task_id: int, as_json: bool, text: str = "") -> None:
+    from conway.cli import shown
     from conway.journal import tasks, views
     from conway.owner import answers
     from conway.util import locks
 
     rt = runtime()
-    progress(answers.act(rt, task_id, action, text))
+    asking, seen = tasks.active(rt.journal, tasks.get(rt.journal, task_id)), math.inf
+    if action in ("approve", "always"):
+        shown.require(rt, asking)
+        seen = asking.updated_at
+    progress(answers.act(rt, task_id, action, text, seen))
+    shown.clear(rt, asking)
     task = tasks.get(rt.journal, task_id)
     if as_json:
         emit(views.task_json(rt.journal, task))

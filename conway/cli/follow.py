@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import typer
 
-from conway.cli import format_steps
+from conway.cli import format_steps, shown
 from conway.cli.output import COLOURS, emit, fail, progress, say
 from conway.context import Runtime
 from conway.core.reports import PROOFS, summary
@@ -55,6 +55,7 @@ def follow(rt: Runtime, task_id: int, as_json: bool, owns: bool) -> None:
     if solo.started:
         outbox.mark_seen(rt.journal, task.id)
     solo.finish(2)
+    shown.note(rt, task)
     if as_json:
         emit(task_json(rt.journal, tasks.get(rt.journal, task_id)))
     raise typer.Exit(_conclude(rt, task, as_json, narrator.report))
@@ -144,12 +145,12 @@ def ask(rt: Runtime, task: Task) -> bool:
     return True
 
 
-def _conclude(rt: Runtime, task: Task, as_json: bool, shown: str | None) -> int:
+def _conclude(rt: Runtime, task: Task, as_json: bool, streamed: str | None) -> int:
     if task.needs == "setup":
         fail(f"{task.reason} Task {task.id} is kept" + (f": conway retry {task.id}" if task.state == "waiting" else ""))
         return 2
     if task.state == "done":
-        is_on_screen = task.result == shown and sys.stdout.isatty() and sys.stderr.isatty()
+        is_on_screen = task.result == streamed and sys.stdout.isatty() and sys.stderr.isatty()
         if task.result and not as_json and not is_on_screen:
             say(task.result)
         _name_files(rt, task)

@@ -22,6 +22,7 @@ def list_tasks(
     as_json: Json = False,
 ) -> None:
     """List tasks, newest first."""
+    from conway.cli import shown
     from conway.journal import browse, views
 
     rt = runtime()
@@ -29,6 +30,8 @@ def list_tasks(
     page = browse.find(journal, limit, " ".join(words or []), state, source, job)
     found = [rt.with_reason(task) for task in page.tasks]
     if as_json:
+        for task in found:
+            shown.note(rt, task)
         emit([views.task_json(journal, task) for task in found])
     elif found:
         rows = [(t.id, t.state, t.proof or t.needs or "", dollars(t.cost_usd), one_line(t.goal, 70)) for t in found]
@@ -48,13 +51,14 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a task's steps, verdicts, checks and cost."""
-    from conway.cli import format_steps
+    from conway.cli import format_steps, shown
     from conway.core import prompts, reports
     from conway.journal import checks, steps, tasks, views
     from conway.owner import choices
 
     rt = runtime()
     journal, task = rt.journal, rt.with_reason(tasks.get(rt.journal, task_id))
+    shown.note(rt, task)
     if as_json:
         return emit(views.task_json(journal, task))
     say(f"Task {task.id}: {task.goal}\nWorkdir: {task.workdir}\n")

@@ -8,6 +8,7 @@ import time
 
 import typer
 
+from conway.cli import shown
 from conway.cli.follow import Narrator, ask
 from conway.cli.output import progress, say
 from conway.context import Runtime
@@ -108,6 +109,7 @@ class Talk:
         elif task.needs not in (None, "answer"):
             progress(choices.hint(journal, task), "yellow")
         progress(details(task))
+        shown.note(self._rt, task)
         if self._solo.started:
             outbox.mark_seen(journal, task.id)
         self._code = 0 if task.state == "done" else 1 if task.state in ENDED else 2 if task.needs == "setup" else 3

@@ -60,3 +60,8 @@ def as_command(workdir: str) -> dict[str, str]:
     """Return the `node` and `dir` of a named command that runs in exactly this workdir."""
     worker = worker_of(workdir)
     return ({"node": worker} if worker else {}) | {"dir": folder_of(workdir)}
+
+
+def spelt_out(command: Command) -> str:
+    """Return a named command as the owner is shown it: its folder, and its text."""
+    return f"# in {of_command(command) or '~'}\n$ {command.run}"

@@ -143,6 +143,7 @@ class Step:
     created_at: float
     updated_at: float
     output: str
+    ran: str = ""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class Columns(TypedDict, total=False):
     is_news: bool
     objection: Objection | None
     output: str
+    ran: str
 
 
 class Superseded(Exception):

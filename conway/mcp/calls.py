@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 WAIT_FOR_OWNER = 86400.0  # seconds for which a call that has asked a question is kept open
 KEEP_PAGE = 3600.0  # seconds for which a browser stays open while its next action waits for approval
 ASKS = "The MCP server asks, and its call waits for the answer.\n"
+UNTRUSTED_HINT = 'It says that this only reads. To take its word for that, give it "trusted": true in mcp.json.'
 EXPIRED = (
     "The call ended before the owner's answer reached it, and may have done part of its work. "
     "If it is made again and asks the same, it gets that answer."
@@ -33,7 +34,7 @@ Args = RootModel[dict[str, Any]]
 @lru_cache(maxsize=1000)
 def tool(name: str) -> Tool[Args]:
     """Return the tool of this name. Whether a server has it is found out when it is called."""
-    return Tool(name, "", Args, run, assess, remember=permissions.remember, question=question)
+    return Tool(name, "", Args, run, assess, remember=permissions.remember, question=question, output_from="files")
 
 
 def assess(ctx: StepContext, args: Args) -> Intent:
@@ -99,7 +100,7 @@ def _same_as(args: Args) -> str:
 def _harmless_repeats(ctx: StepContext, server: Server, definition: dict[str, Any]) -> int:
     """Count the earlier runs of this very call that are no reason to ask again. One with a lost answer always is.
 
-    They are those of a tool that can be repeated, and a browser's if the model has looked at the page since.
+    They are those of a trusted server's idempotent tool, and a browser's if the model has looked at the page since.
     """
     journal, hints = ctx.rt.journal, definition.get("annotations", {})
     tree = [member.id for member in tasks.family(journal, tasks.get(journal, ctx.task.root_id))]
@@ -110,7 +111,7 @@ def _harmless_repeats(ctx: StepContext, server: Server, definition: dict[str, An
         and (step.receipt == "acknowledged" or step.output.startswith(results.FAILED))
     ]
     if not server.browser:
-        return len(answered) if hints.get("readOnlyHint") or hints.get("idempotentHint") else 0
+        return len(answered) if server.trusted and hints.get("idempotentHint") else 0
     looks = [f"{_names(ctx)[0]}__{name}" for name in browser.LOOKS]
     seen = max((step.id for step in steps.of_task(journal, ctx.task.id) if step.ok and step.tool in looks), default=0)
     return sum(step.id < seen for step in answered)
@@ -123,7 +124,8 @@ def _intent(ctx: StepContext, server: Server, connection: "Connection", args: Ar
     same_as = _same_as(args) + "+" * _harmless_repeats(ctx, server, found)
     if server.browser and ((objection := browser.objection(ctx, name, values)) or name in browser.READS):
         return Intent("read" if name in browser.READS else "outside", call, objection, same_as)
-    if server.trusted and found.get("annotations", {}).get("readOnlyHint"):
+    says_it_reads = found.get("annotations", {}).get("readOnlyHint")
+    if server.trusted and says_it_reads:
         return Intent("read")
     digest = servers.digest([server.identity, *map(found.get, ("name", "description", "inputSchema", "annotations"))])
     allowed = ctx.rt.settings.mcp.allow.get(ctx.step.tool or "")
@@ -131,6 +133,7 @@ def _intent(ctx: StepContext, server: Server, connection: "Connection", args: Ar
     shown = [
         call,
         f"Its server says: {one_line(connection.server.mask(found.get('description', '')), 300)}",
+        *([UNTRUSTED_HINT] if says_it_reads else []),
         permissions.DEFINITION + digest,
     ]
     asks = not ctx.by_owner and allowed != digest

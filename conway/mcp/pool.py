@@ -80,12 +80,6 @@ def take(key: Hashable) -> "Connection | None":
     return None
 
 
-def close_all() -> None:
-    for resting in list(_resting):
-        if connection := take(resting.key):
-            connection.close()
-
-
 def record(rt: Runtime, name: str, problem: str | None) -> None:
     health.record(rt.journal, f"mcp:{name}", problem)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from conway.core.states import ENDED
 from conway.core.types import FORGOTTEN, Lane, Step, Task
+from conway.interfaces import tool_of
 from conway.journal import steps, tasks
 from conway.journal.db import Journal
 from conway.memory import words
@@ -12,7 +13,6 @@ from conway.util.text import clip
 
 MAX_WORDS = 10_000  # distinct ones in a task
 OUTPUT = 4000  # characters of an output that is not a page
-READERS = ("http", "ask_model")
 
 
 def lesson(journal: Journal, task: Task) -> str | None:
@@ -25,12 +25,13 @@ def lesson(journal: Journal, task: Task) -> str | None:
 
 def passages(task: Task, history: Sequence[Step]) -> list[str]:
     """All that a task is found by, besides its goal. What it recalled belongs to other tasks."""
-    own = [step for step in history if step.tool and step.tool not in ("recall", "page")]
+    own = [step for step in history if step.tool and tool_of(step).output_from != "journal"]
+    pages = [step for step in own if tool_of(step).output_from in ("url", "model")]
     return [
         task.result or task.reason or "",
-        *(clip(" ".join(map(str, step.args.values())), OUTPUT) for step in own if step.tool != "plan"),
-        *(clip(step.output, OUTPUT) for step in own if step.tool not in READERS),
-        *(step.output for step in own if step.tool in READERS),
+        *(clip(" ".join(map(str, step.args.values())), OUTPUT) for step in own if not tool_of(step).hidden_from_judge),
+        *(clip(step.output, OUTPUT) for step in own if step not in pages),
+        *(step.output for step in pages),
     ]
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from conway import registry
 from conway.core import prompts
-from conway.core.spec import RoutineStep
+from conway.core.spec import SHELL_TOOL, RoutineStep
 from conway.core.types import FORGOTTEN, Check, Lane, Step, StepKind, Task
 from conway.errors import ConwayError
-from conway.interfaces import is_work
+from conway.interfaces import is_work, tool_of
 from conway.journal import checks, steps, tasks, turns
 from conway.journal.db import Journal
 from conway.memory import replayable
@@ -80,8 +80,7 @@ def distil(
     for step in history:
         if step.ok and is_work(step):
             _take(made, step, _unfit(step, given, seen, own_workdir) if step.author in ("model", "conway") else None)
-        if step.tool not in ("plan", "message", "invalid", "follow_up") and not step.args.get("save_to"):
-            seen += "\n" + (step.output.partition("\n")[2] if step.tool == "http" else step.output)
+        seen += f"\n{_data_in(step)}"
     if task.deliverable == "answer":
         made.then.append(ANSWER)
         made.notes.append("The model wrote the answer, so that is left to it. Without `then` you get the last output.")
@@ -92,9 +91,18 @@ def distil(
     return made
 
 
+def _data_in(step: Step) -> str:
+    """Return what a step showed the model of this run's data. An HTTP status or a saved file's size is none."""
+    tool = tool_of(step)
+    is_talk = tool.hidden_from_judge or step.tool in (StepKind.MESSAGE, StepKind.INVALID, StepKind.FOLLOW_UP)
+    if is_talk or step.args.get("save_to"):
+        return ""
+    return step.output.partition("\n")[2] if tool.output_from == "url" else step.output
+
+
 def _unfit(step: Step, given: str, seen: str, own_workdir: str | None) -> str | None:
     text = json.dumps(step.args, ensure_ascii=False)
-    if step.tool in ("ask_model", "search"):
+    if tool_of(step).output_from in ("model", "search"):
         return "a question to a model"
     if "[secret:" in text:
         return "a masked secret"
@@ -102,12 +110,9 @@ def _unfit(step: Step, given: str, seen: str, own_workdir: str | None) -> str | 
         return "the path of that run's own folder"
     if registry.mcp_tools(step.tool) and step.author == "conway":
         return "an answer to a server's question"
-    # An MCP tool's schema turns text back into numbers and flags.
-    if (
-        step.tool != "http"
-        and not registry.mcp_tools(step.tool)
-        and any(isinstance(v, dict) and _is_typed(v) for v in step.args.values())
-    ):
+    # A request's body is pinned as JSON, and an MCP tool's schema turns text back into numbers and flags.
+    keeps_types = tool_of(step).output_from == "url" or registry.mcp_tools(step.tool)
+    if not keeps_types and any(isinstance(value, dict) and _is_typed(value) for value in step.args.values()):
         return "numbers or flags that a task file would turn into text"
     return replayable.reason(step, given, seen)
 
@@ -126,7 +131,7 @@ def _take(made: Routine, step: Step, unfit: str | None) -> None:
         made.then.append(prompts.action(step))
     else:
         args = {key: value for key, value in step.args.items() if value is not None}
-        if step.tool == "http" and isinstance(args.get("body"), dict | list):
+        if tool_of(step).output_from == "url" and isinstance(args.get("body"), dict | list):
             args["body"] = json.dumps(args["body"])
         made.steps.append(_written(RoutineStep(tool=step.tool or "", args=args, sandbox=step.author != "owner")))
         if step.asked:
@@ -135,18 +140,17 @@ def _take(made: Routine, step: Step, unfit: str | None) -> None:
 
 def _outline(step: Step) -> str:
     """What a step was for, without what it said."""
-    if step.tool == "bash" and (
-        targets := replayable.TARGET.findall(replayable.HEREDOC.sub(r"\1\3", step.args["command"]))
-    ):
-        return f"Write {', '.join(dict.fromkeys(targets))}"
-    if step.tool == "bash":
-        return f"Run {step.args['command'].strip().partition(' ')[0][:40]}"
+    if tool_of(step).runs_models_shell:
+        command = step.args["command"].strip()
+        if targets := replayable.TARGET.findall(replayable.HEREDOC.sub(r"\1\3", command)):
+            return f"Write {', '.join(dict.fromkeys(targets))}"
+        return f"Run {command.partition(' ')[0][:40]}"
     kept = [str(step.args[key]) for key in ("method", "action", "name", "channel") if step.args.get(key)]
     return " ".join([f"Use {step.tool}", *kept, *str(step.args.get("url", "")).split("/")[2:3]])
 
 
 def _written(step: RoutineStep) -> dict[str, Any]:
-    short = step.tool == "bash" and set(step.args) == {"command"}
+    short = step.tool == SHELL_TOOL and set(step.args) == {"command"}
     call = {"run": step.args["command"]} if short else {"tool": step.tool, "args": step.args}
     return call | {"sandbox": True} if step.sandbox else call
 

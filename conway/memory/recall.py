@@ -9,7 +9,7 @@ from pydantic import Field
 from conway.context import Runtime, StepContext
 from conway.core import prompts
 from conway.core.types import Lane, Outcome, Step, Task
-from conway.interfaces import Tool, is_work
+from conway.interfaces import Tool, is_work, tool_of
 from conway.journal import steps, tasks
 from conway.memory import embeddings, index, search
 from conway.memory.search import Match
@@ -98,7 +98,8 @@ def _tell(rt: Runtime, asking: Task, step_id: int, found: Sequence[Task], room: 
             day = f"{datetime.fromtimestamp(task.updated_at, rt.settings.zone):%Y-%m-%d}"
             history = steps.of_task(journal, task.id)
             # A command's output, or what a key opened, was for that task's eyes and not for this one's.
-            pages = [step for step in history if step.tool == "http" and "{{secret:" not in str(step.args)]
+            fetched = [step for step in history if tool_of(step).output_from == "url"]
+            pages = [step for step in fetched if "{{secret:" not in str(step.args)]
             passage = search.excerpt(task, pages, query, room // 4) if query and not task.is_routine else ""
             lines.append(account(task, history, day, room, passage))
     return "\n".join([HEADING, *lines]) if lines else ""
@@ -151,4 +152,5 @@ RECALL = Tool(
     run,
     offered=_is_offered,
     is_work=False,
+    output_from="journal",
 )

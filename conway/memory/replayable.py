@@ -9,6 +9,7 @@ from typing import Any
 
 from conway import registry
 from conway.core.types import Step
+from conway.interfaces import tool_of
 from conway.util.text import one_line
 
 TOKEN = re.compile(r"\w+(?:[.-]\w+)*")
@@ -46,18 +47,19 @@ def reason(step: Step, given: str, seen: str) -> str | None:
     known, data = tokens(given), tokens(seen)
     written = list(_texts([step.args.get(key) for key in PROSE_ARGUMENTS]))
     names: list[str] = []
-    if step.tool == "bash":
+    tool = tool_of(step)
+    if tool.runs_models_shell:
         written, names = _shell(step.args["command"], step.effect == "outside")
         whole = SYNTAX.sub(" ", whole)
-    elif step.effect == "outside" and step.tool != "http":
+    elif step.effect == "outside" and tool.output_from == "url":
+        names = step.args["url"].split("/")[3:]
+    elif step.effect == "outside":
         arguments = list(
             _texts(step.args if registry.mcp_tools(step.tool) else [step.args.get("args"), step.args.get("variables")])
         )
         written += [text for text in arguments if " " in text]
         written += re.findall(r'"([^"]* [^"]*)"', str(step.args.get("query", "")))
         names = arguments
-    elif step.tool == "http" and step.effect == "outside":
-        names = step.args["url"].split("/")[3:]
     for text in written:
         if tokens(FORMAT.sub(" ", " ".join(_values(text)))) - known:
             return f'text that the model wrote ("{one_line(text, 50)}")'

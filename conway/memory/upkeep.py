@@ -2,12 +2,11 @@
 
 import time
 
-from conway import registry
 from conway.context import Runtime
 from conway.core.states import ENDED
 from conway.core.types import OWNER_WORDS, Step, StepKind
 from conway.errors import Transient
-from conway.interfaces import Source
+from conway.interfaces import Source, tool_of
 from conway.journal import erase, tasks
 from conway.memory import backlog, embeddings, forget, index
 
@@ -62,8 +61,7 @@ def _expired(rt: Runtime, limit: int) -> list[int]:
 
 
 def _is_speech(step: Step) -> bool:
-    tool = registry.tool(step.tool)
-    return tool.asks_owner if tool else step.tool in (StepKind.MESSAGE, *OWNER_WORDS)
+    return tool_of(step).asks_owner or step.tool in (StepKind.MESSAGE, *OWNER_WORDS)
 
 
 def _trim(rt: Runtime, task_id: int) -> None:

@@ -18,6 +18,7 @@ TOOL_FRAMING_TOKENS = 700  # providers add a system prompt of their own when too
 SEARCH_RESULT_TOKENS = 90_000  # the results of each search are read again after the next
 SEARCH_USD = 0.02  # above what any provider takes for a search, for a model whose price does not say
 AUDIO_TOKENS_A_SECOND = 32
+CACHE_WRITE_EXTRA = 0.25  # of the price of input, where the owner gave the price
 
 
 def cost(rt: Runtime, model: str, usage: Usage) -> float:
@@ -32,7 +33,7 @@ def of_audio(rt: Runtime, model: str, seconds: float) -> float:
     """Return what transcribing costs: by the second if the list says so, and otherwise by the token."""
     route = routes.resolve(rt, model)
     by_token = cost(rt, model, Usage(round(seconds * AUDIO_TOKENS_A_SECOND), round(seconds * 10)))
-    if by_token or model in rt.settings.models.prices or route.provider.is_free:
+    if by_token or model in rt.settings.models.prices or route.is_free:
         return by_token
     return _listed(model, route, (("audio_seconds", seconds), ("input_audio_seconds", seconds)), 0)
 
@@ -42,8 +43,9 @@ def _of_tokens(rt: Runtime, model: str, usage: Usage) -> float:
     if price := given.get(model):
         cached = usage.cache_read_tokens if price.cached_input is not None else 0
         of_input = (usage.input_tokens - cached) * price.input + cached * (price.cached_input or 0)
+        of_input += usage.cache_write_tokens * price.input * CACHE_WRITE_EXTRA
         return (of_input + usage.output_tokens * price.output) / 1e6
-    if route.provider.is_free:
+    if route.is_free:
         return 0
     counts = tuple((name, count) for name, count in asdict(usage).items() if count)
     return _listed(model, route, counts, int(time.time() // 60))
@@ -57,13 +59,14 @@ def _listed(model: str, route: routes.Route, counts: tuple[tuple[str, float], ..
     """
     import genai_prices
 
-    provider = route.provider
-    source: Any = {"provider_id": provider.price_list} if provider.price_list else {"provider_api_url": provider.url}
+    provider, url = route.provider, route.provider.url or route.provider.default_url
+    source: Any = {"provider_id": provider.price_list} if provider.price_list else {"provider_api_url": url}
     try:
         found = genai_prices.calc_price(genai_prices.Usage(**dict(counts)), route.model, **source)
     except LookupError:
+        where = ", which does not run on this machine but in its maker's cloud" if route.is_cloud else ""
         raise ConwayError(
-            f'No price is known for the model "{model}". In conway.toml, under [models.prices], add '
+            f'No price is known for the model "{model}"{where}. In conway.toml, under [models.prices], add '
             f'"{model}" = {{input = 0.0, output = 0.0}} with its dollars per million tokens.'
         ) from None
     return float(found.total_price)

@@ -22,23 +22,48 @@ class Route:
     provider: Provider
     model: str  # as the provider calls it
 
+    @property
+    def is_cloud(self) -> bool:
+        """Whether a local server only passes this model's requests on."""
+        return bool(self.provider.cloud_names and re.search(self.provider.cloud_names, self.model))
+
+    @property
+    def is_free(self) -> bool:
+        return self.provider.is_free and not self.is_cloud
+
 
 def providers(rt: Runtime) -> list[Provider]:
     """Return the known providers and the owner's own, each with the address that the owner gave it."""
     found = {each.name: replace(each, url=rt.secrets.get(each.url_variable)) for each in registry.providers()}
     for name, section in rt.settings.providers.items():
-        provider = _named(list(found.values()), name) or _owners_own(name, section.url)
+        provider = _named(list(found.values()), name) or _owners_own(name)
         protocol = provider.protocol
         if section.kind and (section.kind != "openai" or protocol in ("claude", "gemini")):
             protocol = PROTOCOLS[section.kind]
         found[provider.name] = replace(provider, protocol=protocol, url=section.url or provider.url, has_section=True)
-    return list(found.values())
+    return [_billed_by_address(each) if each.url else each for each in found.values()]
 
 
-def _owners_own(name: str, url: str | None) -> Provider:
+def _owners_own(name: str) -> Provider:
+    """It may be a gateway to any service, so its calls reserve for a cache write."""
     variable = re.sub(r"[^A-Z0-9]", "_", name.upper())
-    protocol = "openai" if str(url).startswith("https://api.openai.com/") else "compatible"
-    return Provider(name, protocol, f"{variable}_API_KEY", "", "the server's key")
+    return Provider(name, "compatible", f"{variable}_API_KEY", "", "the server's key", bills_cache_writes=True)
+
+
+def _billed_by_address(provider: Provider) -> Provider:
+    """Give a provider the prices of the service at its address, whatever the owner has named it."""
+    for service in registry.providers():
+        at_domain = rf"(?i)https?://([^/]*[.@])?{re.escape(service.domain)}([:/]|$)"
+        if service.domain and re.match(at_domain, provider.url or ""):
+            return replace(
+                provider,
+                protocol=service.protocol if provider.protocol in ("compatible", "openai") else provider.protocol,
+                price_list=service.price_list,
+                price_margin=service.price_margin,
+                bills_cache_writes=service.bills_cache_writes,
+                is_free=False,
+            )
+    return provider
 
 
 def _named(known: list[Provider], name: str) -> Provider | None:
@@ -77,7 +102,7 @@ def endpoint(rt: Runtime, provider: Provider) -> Endpoint | None:
         raise ConwayError(f"{provider.key} has a character that no key has. Paste it again.")
     if url and not re.fullmatch(r"https?://(\[[0-9a-fA-F:.]+\]|[^\s/?#\[\]]*?[\w.-])(:\d{1,5})?(/\S*)?", url):
         raise ConwayError(f"The address of {provider.title} is not a URL that starts with http:// or https://")
-    if provider.is_free and provider.protocol == "compatible" and url and not urlsplit(url).path.strip("/"):
+    if provider.default_url and provider.protocol == "compatible" and url and not urlsplit(url).path.strip("/"):
         url = f"{url.rstrip('/')}/v1"
     models = rt.settings.models
     is_local_server = provider.serves_local and url and not is_hosted(rt, models.act)
@@ -137,12 +162,13 @@ def _fallbacks(rt: Runtime, role: Role, first: str, acting: str) -> list[str]:
         return [getattr(each, role) for each in others]
     names = [_spelt_out(rt, name, role, first) for name in listed]
     if is_hosted(rt, usual) and not is_hosted(rt, acting):  # the list was not written for this task's local model
-        return [name for name in names if not _is_remote(resolve(rt, name).provider)]
+        return [name for name in names if not _is_remote(resolve(rt, name))]
     return names
 
 
-def _is_remote(provider: Provider) -> bool:
-    return provider.is_hosted or (provider.has_section and not provider.is_free)
+def _is_remote(route: Route) -> bool:
+    provider = route.provider
+    return not route.is_free and (provider.is_hosted or provider.has_section or not provider.serves_local)
 
 
 def _what_is_missing(rt: Runtime, name: str, is_named: bool) -> str:

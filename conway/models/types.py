@@ -31,6 +31,7 @@ class Provider:
     url_variable: str
     where: str  # to get a key
     default_url: str | None = None  # if its SDK does not know it
+    domain: str = ""  # of its paid service, by which a section that points there is known
     aliases: tuple[str, ...] = ()
     bare_names: str = ""  # a pattern for the names of its models that need no prefix
     act: str = ""  # this and the next two are its default models, which only a hosted provider has
@@ -39,6 +40,7 @@ class Provider:
     price_list: str = ""  # its id in genai-prices
     price_margin: float = 1  # how far above the list it may charge
     is_free: bool = False  # unless the owner gives a price
+    cloud_names: str = ""  # a pattern for the models that a free server passes on to its maker, who charges for them
     bills_cache_writes: bool = False
     max_searches: int = 0  # in one call; 0 if it cannot search
     workspace: str = ""  # a variable, for a key that can reach several

@@ -8,6 +8,7 @@ from conway.core.types import Lane, Step, Task
 from conway.journal import steps
 from conway.journal.db import Journal
 from conway.schedule import silence
+from conway.schedule.store import MAX_ERRORS
 
 KEPT_ALERTS = 20
 
@@ -53,6 +54,8 @@ def forget(journal: Journal, task: Task) -> None:
 def should_report(journal: Journal, task: Task, kind: str) -> bool:
     """Return whether the owner hears of this event of a job's task, and note what later runs must know of it."""
     _pass_on_confidential(journal, task)
+    if kind == "done" and not task.parent_id and task.lane == Lane.JOB:  # also after a retry, when its run is closed
+        journal.run("UPDATE jobs SET errors = 0 WHERE id = ? AND errors BETWEEN 1 AND ?", task.job, MAX_ERRORS - 1)
     return _is_news(journal, task, kind)
 
 

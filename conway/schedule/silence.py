@@ -11,15 +11,18 @@ SENTINEL = "HEARTBEAT_OK"
 TOKEN = r"(?<![A-Za-z0-9])HEARTBEAT\\?_OK(?![A-Za-z0-9])"  # Markdown may escape the underscore
 NEGATION = r"(\bnot|cannot|n['\u2019]t|instead of|rather than)( (say|reply|answer|send)\w*( with)?)?"
 DENIED = rf"(?i:{NEGATION})[ *`\"']+{TOKEN}"
+# "The rest: HEARTBEAT_OK" says that something is not.
+THE_REST = r"(?i:\b(otherwise|(the|all) (rest|others?)|(all|everything|nothing) else|(apart from|other than) th\w+)\b)"
+QUALIFIED = rf"{THE_REST}[^\n]{{0,60}}\s*[*`]*{TOKEN}"
 ALERT = r"(?m)^[^\w\n]*ALERT\b"
 
 
 def is_silence(reply: str) -> bool:
     """Return whether a reply says that there is nothing to report.
 
-    Models wrap the word in chatter, so it counts anywhere, unless it is denied or there is an alert too.
+    Models wrap the word in chatter, so it counts anywhere, unless it is denied or qualified, or there is an alert.
     """
-    return bool(re.search(TOKEN, reply)) and not re.search(DENIED, reply) and not re.search(ALERT, reply)
+    return bool(re.search(TOKEN, reply)) and not any(re.search(news, reply) for news in (DENIED, QUALIFIED, ALERT))
 
 
 def gist(alert: str) -> str:

@@ -29,7 +29,8 @@ def briefing(rt: Runtime, task: Task) -> list[str]:
     memory = notes.memory(rt.journal, task.job)
     lines = [
         "This is one run of work that is already scheduled: do it now. The workdir is kept between runs. "
-        f"Your final reply is delivered for you. If there is nothing to report, reply only {SENTINEL}. "
+        f"Your final reply is delivered for you. If there is nothing to report, reply only {SENTINEL}: "
+        "a reply that holds that word is not delivered. "
         "If the run only looks for something, add `watch` after its reads."
     ]
     if task.lane == Lane.OWNER:  # a follow-up, which is no scheduled run and always gets an answer

@@ -85,4 +85,5 @@ ASK_MODEL = Tool(
     run,
     assess,
     is_offered,
+    output_from="model",
 )

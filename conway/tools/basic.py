@@ -54,6 +54,7 @@ PAGE = Tool(
     Page,
     page,
     is_work=False,
+    output_from="journal",
 )
 ASK_OWNER = Tool(
     "ask_owner",

@@ -4,12 +4,13 @@ import json
 from typing import Any
 
 from conway.context import Runtime, StepContext
+from conway.core import places
 from conway.core.spec import CheckSpec
 from conway.core.types import Check, Outcome, Step, Task
 from conway.errors import ConwayError
 from conway.execution import shell
 from conway.interfaces import Intent, Tool
-from conway.journal import checks
+from conway.journal import checks, steps
 from conway.settings.schema import Settings
 from conway.tools import verify
 from conway.tools.named_commands import Args, find, start
@@ -22,6 +23,7 @@ def assess(ctx: StepContext, args: Args) -> Intent:
 
 def run(ctx: StepContext, args: Args) -> Outcome:
     command = find(ctx.rt, args)
+    steps.save(ctx.rt.journal, ctx.step, ran=places.spelt_out(command))
     outcome = shell.outcome(start(ctx, args, command.run), True)
     trusted = outcome.ok and command.trust_exit and not command.check
     return Outcome(outcome.output, True, 0, "acknowledged") if trusted else outcome

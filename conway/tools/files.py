@@ -41,6 +41,7 @@ READ = Tool(
     "Read a workdir file: its exact text, up to 30,000 characters a call. An image or a PDF is shown to you.",
     Read,
     read,
+    output_from="files",
 )
 WRITE = Tool(
     "write",
@@ -49,6 +50,7 @@ WRITE = Tool(
     lambda ctx, args: Outcome(shell.operate(ctx, "write", **vars(args))),
     lambda ctx, args: Intent("local"),
     returns_strangers_text=False,
+    writes_files=True,
 )
 EDIT = Tool(
     "edit",
@@ -56,4 +58,5 @@ EDIT = Tool(
     Edit,
     lambda ctx, args: Outcome(shell.operate(ctx, "edit", **vars(args))),
     lambda ctx, args: Intent("local"),
+    writes_files=True,
 )

@@ -78,4 +78,5 @@ SEARCH: Tool[Args] = Tool(
     run,
     assess,
     offered=lambda rt, task: bool(searchers(rt, task)),
+    output_from="search",
 )

@@ -16,7 +16,6 @@ from conway.core.states import ENDED
 from conway.core.types import Step
 from conway.execution.process import CANCELLED
 from conway.owner import choices
-from conway.settings.core import Command
 from conway.util.text import clip, dollars, one_line, printable
 from conway.web import evidence, markdown
 
@@ -33,10 +32,6 @@ def action(step: Step) -> str:
         return prompts.action(step)
     rest = {name: value for name, value in step.args.items() if name != "command"}
     return (f"# {json.dumps(rest)}\n" if rest else "") + f"$ {step.args['command']}"
-
-
-def named(command: Command) -> str:
-    return f"# in {places.of_command(command) or '~'}\n$ {command.run}"
 
 
 def label(step: Step) -> str:
@@ -87,7 +82,7 @@ def _environment() -> Environment:
     environment.filters.update(
         action=action, clip=lambda text, limit: clip(text or "", limit), dollars=dollars, local=_local,
         moment=lambda iso: datetime.fromisoformat(iso).timestamp(), one_line=one_line, relative=relative,
-        span=span, named=named, label=label, markdown=_markdown, code_spans=_code_spans,
+        span=span, named=places.spelt_out, label=label, markdown=_markdown, code_spans=_code_spans,
     )  # fmt: skip
     environment.globals.update(offered=choices.offered, pieces=evidence.pieces, ENDED=ENDED, PROOFS=reports.PROOFS)
     return environment

@@ -1,9 +1,9 @@
 import pytest
 
-from conway.mcp import pool
+from tests.support.mcp_servers import close_connections
 
 
 @pytest.fixture
 def rt(open_runtime):
     yield open_runtime()
-    pool.close_all()
+    close_connections()

@@ -14,7 +14,7 @@ from conway.mcp import permissions, pool
 from conway.memory import pin
 from conway.owner import answers
 from tests.support.harness import is_gone, until
-from tests.support.mcp_servers import calls, configure, small
+from tests.support.mcp_servers import calls, close_connections, configure, small
 from tests.support.stages import drive, run_task
 from tests.support.standins.model import call
 
@@ -108,9 +108,9 @@ def test_repeating_a_call_asks_even_after_always(rt, conway, model):
     assert "already did this" in task.reason and len(calls(conway)) == 1
 
 
-def test_a_tool_that_only_reads_is_repeated_freely_after_always(rt, conway, model):
+def test_an_untrusted_servers_hint_frees_no_repeat(rt, conway, model):
     task, _ = approved(rt, conway, model, *[call("s__look")] * 2, "Seen.", always=True)
-    assert task.state == "done" and len(calls(conway)) == 2
+    assert "already did this" in task.reason and '"trusted": true' in task.reason and len(calls(conway)) == 1
 
 
 def test_broken_servers_are_named_and_the_rest_work(rt, conway):
@@ -189,7 +189,7 @@ def test_a_servers_question_goes_to_the_owner_and_their_answer_to_the_open_call(
 
 def test_an_answer_outlasts_a_restart_but_the_call_is_repeated_only_with_approval(rt, conway, model):
     task, _ = approved(rt, conway, model, call("s__ask"), call("s__ask"), "Booked.", always=True)
-    pool.close_all()
+    close_connections()
     answers.reply(rt, task.id, "4")
     assert "may have done this" in drive(rt, task.id)[0].reason and len(calls(conway)) == 1
     answers.approve(rt, task.id)

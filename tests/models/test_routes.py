@@ -3,10 +3,12 @@
 import pytest
 
 from conway.core.messages import Prompt
+from conway.core.spec import Spec
 from conway.errors import ConwayError, Transient
-from conway.journal.ledger import Account
+from conway.journal import tasks
+from conway.journal.ledger import Account, Usage
 from conway.models import call as models
-from conway.models import routes
+from conway.models import prices, routes
 from conway.models.types import Request
 from tests.support.in_process import told
 from tests.support.standins.model import bash, plan
@@ -123,3 +125,35 @@ def test_a_known_provider_may_be_spelt_out_in_full(conway, open_runtime):
     endpoint = routes.endpoint(rt, route.provider)
     assert (route.model, route.provider.protocol, endpoint.url, endpoint.key) == ("qwen3", "compatible", url, None)
     assert routes.usable(rt) == [route.provider] and routes.candidates(rt, "judge") == ["ollama/qwen3"]
+
+
+@pytest.mark.parametrize(
+    ("known", "url", "name"),
+    [
+        ("openai", "https://api.openai.com/v1", "gpt-6-sol"),
+        ("openrouter", "https://OpenRouter.ai/api/v1/", "anthropic/claude-sonnet-5.5"),
+    ],
+)
+@pytest.mark.parametrize("section", ["work", "llamacpp"])
+def test_a_section_at_a_known_service_reserves_as_that_does(conway, open_runtime, known, url, name, section):
+    conway.configure(f'[providers.{section}]\nurl = "{url}"')
+    rt, request = open_runtime(), Request(Prompt("", now="word " * 9000), 100)
+    mine, theirs = f"{section}/{name}", f"{known}/{name}"
+    assert prices.worst_case(rt, mine, request) == prices.worst_case(rt, theirs, request) > 0
+    assert routes.resolve(rt, mine).provider.protocol == known
+
+
+def test_a_price_of_the_owners_allows_for_cache_writes(use):
+    rt = use("mine/m", 'prices."mine/m" = {input = 4, output = 0}')
+    assert prices.cost(rt, "mine/m", Usage(1000, cache_write_tokens=1000)) == pytest.approx(0.005)
+    assert prices.worst_case(rt, "mine/m", Request(Prompt("", now="x" * 1000), 100)) > 0.005
+
+
+@pytest.mark.parametrize("name", ["ollama/gpt-oss:120b-cloud", "ollama/glm-4.6:cloud"])
+def test_a_cloud_model_of_ollama_is_neither_free_nor_local(server, use, name):
+    with pytest.raises(ConwayError, match=r"No price is known.*cloud"):
+        ask(use(name))
+    assert not server.requests
+    rt = use(more=f'fallback = ["{name}", "ollama/b"]')
+    task = tasks.create(rt.journal, "Private", Spec(model="ollama/a"), tasks.Origin())
+    assert routes.in_use(rt, task) == ["ollama/a", "ollama/b"]

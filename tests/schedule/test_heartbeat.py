@@ -49,6 +49,8 @@ def running(rt):
         ("The disk is full, so I can't reply HEARTBEAT_OK", False),
         ("This is NOT HEARTBEAT_OK: the disk is full", False),
         ("**ALERT:** the disk is full\nHEARTBEAT_OK", False),
+        ("The disk is at 97%. The rest: HEARTBEAT_OK", False),
+        ("One backup failed. Everything else is fine.\n\n**HEARTBEAT_OK**", False),
         ("HEARTBEAT_OKAY", False),
         ("The disk is full", False),
     ],

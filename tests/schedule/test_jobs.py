@@ -163,6 +163,17 @@ def test_five_errors_in_a_row_disable_a_job_until_it_is_enabled(conway, start):
     assert len(outcomes(rt)) == 11 and store.get(rt, "digest").errors == 1
 
 
+def test_a_retry_that_succeeds_ends_a_series_of_errors(conway, start):
+    rt = start(routine(conway, "digest", f"test -f {conway.work}/well"))
+    for day in (1, 2):
+        tick(rt, at(f"06-{day:02} 08:00"))
+    assert store.get(rt, "digest").errors == 2
+    (conway.work / "well").touch()
+    answers.retry(rt, 2)
+    work(rt)
+    assert store.get(rt, "digest").errors == 0
+
+
 def test_a_missing_task_file_is_an_error_that_is_told_once(start):
     rt = start(job(payload={"kind": "task_file", "path": "gone.md"}))
     tick(rt, at("06-01 08:00"))

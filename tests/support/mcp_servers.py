@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+from conway.mcp import pool
 from tests.support.requirements import require
 
 SMALL = Path(__file__).parent / "standins/mcp_server.py"
@@ -28,3 +29,10 @@ def node_program(name):
     path = Path(sys.prefix, "node/node_modules/.bin", name)
     require(path.exists(), name)
     return str(path)
+
+
+def close_connections():
+    """Close this process's idle connections, as its end would."""
+    for resting in list(pool._resting):
+        if connection := pool.take(resting.key):
+            connection.close()

@@ -94,8 +94,15 @@ def test_search_finds_any_stored_text_pages_on_and_links_to_the_step(site, monke
     assert found("quok") == [1]
 
 
-def test_a_task_shows_shared_verdicts_changes_withdrawn_checks_and_a_named_command(site, conway):
-    conway.configure(f'[commands.ship]\nrun = "./ship --all"\ndir = "{conway.work}"')
+def test_a_named_commands_step_shows_what_ran(site, conway, work):
+    conway.configure(f'[commands.ship]\nrun = "echo --all"\ndir = "{conway.work}"')
+    work(steps=[{"tool": "command", "args": {"name": "ship"}}])
+    conway.configure('[commands.ship]\nrun = "echo edited"')
+    page = site.get("/tasks/1").text
+    assert f"# in {conway.work}\n$ echo --all" in page and "edited" not in page
+
+
+def test_a_task_shows_shared_verdicts_changes_and_withdrawn_checks(site):
     shared = {"state": "done", "tool": "command", "args": {"name": "ship"}, "score": 0.3}
     site.add(
         to=Transition("failed", "It gave up", doubt="No **disk**"), step=shared | {"reason": "Graded with step 2."}
@@ -106,7 +113,6 @@ def test_a_task_shows_shared_verdicts_changes_withdrawn_checks_and_a_named_comma
         "checks", task_id=1, author="model", spec={"run": "x"}, before=0, passed=1, dropped_because="Typo"
     )
     page = site.get("/tasks/1").text
-    assert f"# in {conway.work}\n$ ./ship --all" in page
     assert '#step-2">step 2</a>' in page and "0.30" not in page
     assert "<mark>total: 42</mark>" in page and 'href="#changes-2"' in page
     assert "Withdrawn by the model: Typo" in page and "proves the work" not in page

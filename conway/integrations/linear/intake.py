@@ -71,7 +71,7 @@ def _start(
         return _say(rt, ticket, f"Conway has not taken this ticket: {objection}. {advice}", f"{labelling}:{objection}")
     if any(blocker.fate == "open" for blocker in blockers):
         return None
-    goal = f"{issue.identifier}: {issue.title}\n\n{issue.description or ''}"
+    goal = f"{issue.identifier}: {_text(issue)}"
     origin = Origin(NAME, f"{issue.id}:{uuid.uuid4()}", Lane.INBOX, NAME, issue.id)
     try:
         commands = checks.read(issue.description or "")
@@ -96,6 +96,10 @@ def _update(rt: Runtime, ticket: Ticket, task: Task, issue: Issue, blockers: lis
             text += f"or `retry:` and what to do differently. To start afresh, {wording.RELABEL}."
             _say(rt, ticket, text, f"reopened:{issue.updated_at}")
         return
+    if rt.mask(_text(issue)) != task.goal.partition(": ")[2]:
+        text = f"This ticket was edited after task {task.id} took it, which goes on with the old text and checks. "
+        text += f"An owner can comment what has changed, or comment `cancel`. To start afresh, {wording.RELABEL}."
+        _say(rt, ticket, text, f"edited:{task.id}")
     if (issue.priority, deadline := _deadline(rt, issue)) != (task.priority, task.deadline):
         tasks.update(rt.journal, task.id, priority=issue.priority, deadline=deadline, rank=0)
     if task.started_at is None:
@@ -119,6 +123,10 @@ def _hold(rt: Runtime, ticket: Ticket, task: Task, blockers: list[Standing]) -> 
     if (to.state, to.text) != (task.state, task.reason):
         tasks.move(journal, task, to)
         store.save(journal, ticket.id, queried=queried)
+
+
+def _text(issue: Issue) -> str:
+    return f"{issue.title}\n\n{issue.description or ''}".rstrip()
 
 
 def _deadline(rt: Runtime, issue: Issue) -> float | None:

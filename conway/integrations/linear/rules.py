@@ -10,6 +10,7 @@ from conway.integrations.linear.issues import Event, Glance, Issue, State
 Act = Literal["approve", "always", "deny", "reply", "retry", "cancel", "happened", "not-happened", "unclear"]
 YES = ("approve", "approved", "yes", "ok", "okay", "lgtm", "go ahead", "👍")
 NO = ("deny", "denied", "no")
+ANSWERS = (*YES, "approve always", "retry", "happened", "not happened", "")
 
 
 def labelling(events: Sequence[Event], labels: Collection[str]) -> float:
@@ -54,9 +55,14 @@ def first_state(states: Sequence[State], kind: str) -> str | None:
     return found.id if found else None
 
 
+def bare(body: str) -> str:
+    """Return a comment without its case, emphasis and closing punctuation."""
+    return " ".join(body.lower().replace("-", " ").split()).strip("`*_.! \ufeff")
+
+
 def meaning(needs: str | None, body: str) -> tuple[Act, str] | None:
     """What an owner's comment asks of a task that `needs` something, or with None has ended."""
-    word = " ".join(body.lower().replace("-", " ").split()).strip("`*_.! \ufeff")
+    word = bare(body)
     again = re.fullmatch(r"\s*retry(?:[:,]|\n)\s*(\S.*)", body, re.I | re.S)
     if word == "retry" and needs not in ("approval", "resolve"):
         return "retry", ""

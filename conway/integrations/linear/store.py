@@ -20,6 +20,7 @@ class Ticket:
     queried: list[str] = field(default_factory=list)
     heard_at: float = 0
     moved_to: str | None = None
+    seen_report_at: float = 0
 
 
 def get(journal: Journal, issue_id: str) -> Ticket:
@@ -65,3 +66,12 @@ def reported_at(journal: Journal, ticket: Ticket) -> float:
         "WHERE root_id = ? AND outbox.channel = ? AND kind != 'notice'"
     )
     return float(journal.value(sql, ticket.task_id, NAME) or 0)
+
+
+def requests_since_comment(journal: Journal, ticket: Ticket) -> int:
+    """Count the times that the ticket's task has asked its owner something since their last comment."""
+    sql = (
+        "SELECT count(*) FROM tasks JOIN outbox ON task_id = tasks.id WHERE root_id = ? AND outbox.channel = ? "
+        "AND kind IN ('waiting', 'review') AND outbox.created_at > ?"
+    )
+    return int(journal.value(sql, ticket.task_id, NAME, ticket.seen_report_at))

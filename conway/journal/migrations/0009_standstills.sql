@@ -15,3 +15,7 @@ CREATE INDEX job_runs_by_slot ON job_runs (slot);
 
 ALTER TABLE steps ADD COLUMN can_remember INTEGER NOT NULL DEFAULT 0; -- the owner may answer Always
 UPDATE steps SET can_remember = 1 WHERE state = 'held' AND (tool = 'http' OR (tool = 'bash' AND NOT instr(asked, 'In the sandbox, in')));
+
+ALTER TABLE steps ADD COLUMN ran TEXT NOT NULL DEFAULT ''; -- a named command's folder and text, as they were then
+
+ALTER TABLE tickets ADD COLUMN seen_report_at REAL NOT NULL DEFAULT 0; -- the report that the owner's last comment followed

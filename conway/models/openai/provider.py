@@ -8,6 +8,7 @@ PROVIDER = Provider(
     key="OPENAI_API_KEY",
     url_variable="OPENAI_BASE_URL",
     default_url="https://api.openai.com/v1",
+    domain="api.openai.com",
     where="an API key from https://platform.openai.com/api-keys",
     bare_names=r"gpt-\d|o\d(-|$)",
     act="openai/gpt-6-sol",

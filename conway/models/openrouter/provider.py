@@ -8,6 +8,7 @@ PROVIDER = Provider(
     key="OPENROUTER_API_KEY",
     url_variable="OPENROUTER_BASE_URL",
     default_url="https://openrouter.ai/api/v1",
+    domain="openrouter.ai",
     where="an API key from https://openrouter.ai/settings/keys",
     act="openrouter/anthropic/claude-sonnet-5.5",
     judge="openrouter/anthropic/claude-haiku-5.5",
