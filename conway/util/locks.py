@@ -69,3 +69,7 @@ def become_runner(home: "Home") -> str:
 
 def runner_lives(home: "Home", name: str) -> bool:
     return is_held(home.run / f"runner-{name}.lock")
+
+
+def some_runner_lives(home: "Home") -> bool:
+    return any(map(is_held, home.run.glob("runner-*.lock")))

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from conway.settings.home import file_stamp
 from tests.support.harness import REPOSITORY
 from tests.support.standins.model import bash
 
@@ -62,3 +63,10 @@ def test_its_open_tasks_go_on(released, model):
     released("reply", 4, "Four")
     assert released.wait(4)["state"] == "done"
     assert released.json("approve", 5)["result"].startswith("The notes are tidy.")
+
+
+def test_a_job_that_is_now_refused_is_reported_without_an_edit(released):
+    jobs = released.home / "CRON.json"
+    jobs.write_text(jobs.read_text().replace("0 8 1 1 *", "*/90 * * * *"))
+    released.sql("REPLACE INTO state VALUES ('jobs:stamp', ?)", json.dumps(f"{file_stamp(jobs)} Europe/Berlin"))
+    assert "cannot count 90 minutes" in released.refuses("cron", "run", "feed")

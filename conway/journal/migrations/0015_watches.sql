@@ -5,3 +5,6 @@ CREATE TABLE watches (
     until   REAL NOT NULL,                     -- when the model must think again
     run_id  INTEGER                            -- the task that repeats the reads now, or did last
 ) WITHOUT ROWID;
+
+-- CRON.json is read again, so that what this version refuses in it is reported without waiting for an edit.
+DELETE FROM state WHERE key = 'jobs:stamp';
