@@ -62,9 +62,11 @@ def distil(
     goal = "\n\n".join([task.goal, *(step.output for step in history if step.tool == StepKind.FOLLOW_UP)])
     options = {key: value for key, value in task.spec.model_dump(exclude_defaults=True).items() if key in OPTIONS}
     made = Routine(goal, options)
+    given = "\n".join([goal, *(str(check.spec) for check in known if check.author == "owner")])
+    printed = "\n".join(map(_data_in, history))
     for check in known:
-        if check.author == "model" and (date := replayable.dated(str(check.spec), goal)):
-            made.notes.append(f"The check `{check.spec}` holds {date}, so it is left out.")
+        if check.author == "model" and (stale := replayable.stale_in_check(str(check.spec), given, printed)):
+            made.notes.append(f"The check `{check.spec}` holds {stale}, so it is left out.")
         elif check.author != "command":  # a named command brings its own
             written = check.spec.model_dump(exclude_defaults=True)
             made.checks.append(written | {"sandbox": True} if check.author == "model" else written)
@@ -72,7 +74,6 @@ def distil(
         made.steps = [_written(step) for step in task.spec.steps]
         return made
 
-    given = "\n".join([goal, *(str(check.spec) for check in known if check.author == "owner")])
     # A job's last note is gone, and so is trimmed output. Any value in a step may have come from there.
     lost = trimmed or any(step.tool == NOTE.name for step in history)
     seen = " ".join(map(prompts.action, history)) if lost else ""
@@ -92,10 +93,13 @@ def distil(
 
 
 def _data_in(step: Step) -> str:
-    """Return what a step showed the model of this run's data. An HTTP status or a saved file's size is none."""
+    """Return what a step showed the model of this run's data.
+
+    An HTTP status, a saved file's size and the error at which a routine broke are none.
+    """
     tool = tool_of(step)
     is_talk = tool.hidden_from_judge or step.tool in (StepKind.MESSAGE, StepKind.INVALID, StepKind.FOLLOW_UP)
-    if is_talk or step.args.get("save_to"):
+    if is_talk or step.args.get("save_to") or (step.author == "pinned" and not step.ok):
         return ""
     return step.output.partition("\n")[2] if tool.output_from == "url" else step.output
 

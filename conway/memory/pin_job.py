@@ -23,10 +23,12 @@ class Args(Strict):
 
 
 def suggest(journal: Journal, task: Task) -> None:
-    """Make the offer, once, when a job's last runs were all proven by the same steps, and those need no model."""
-    sql = "SELECT * FROM tasks WHERE job = ? AND id <= ? AND parent_id IS NULL ORDER BY id DESC LIMIT ?"
-    runs = journal.all(Task, sql, task.job, task.id, RUNS)
-    if task.parent_id or len(runs) < RUNS or any(run.spec.steps or run.proof in (None, "owner") for run in runs):
+    """Make the offer, once, when a job's last runs were all proven by the same steps, and those need no model.
+
+    A pinned job that the model has repaired in the same way each time gets it again.
+    """
+    runs = _runs_up_to(journal, task)
+    if task.parent_id or len(runs) < RUNS or any(run.is_routine or run.proof in (None, "owner") for run in runs):
         return
     try:
         first, *others = [pin.routine(journal, run) for run in runs]
@@ -36,6 +38,11 @@ def suggest(journal: Journal, task: Task) -> None:
         key = hashlib.sha256(json.dumps([task.job, first.steps]).encode()).hexdigest()[:32]
         spec = Spec(steps=[RoutineStep(tool=PIN_JOB.name, args={"task": runs[0].id}, sandbox=True)])
         tasks.create(journal, f"Run the job {task.job} with no model", spec, tasks.Origin("pin", key, Lane.JOB))
+
+
+def _runs_up_to(journal: Journal, task: Task) -> list[Task]:
+    sql = "SELECT * FROM tasks WHERE job = ? AND id <= ? AND parent_id IS NULL ORDER BY id DESC LIMIT ?"
+    return journal.all(Task, sql, task.job, task.id, RUNS)
 
 
 def assess(ctx: StepContext, args: Args) -> Intent:
@@ -64,11 +71,13 @@ def _routine(ctx: StepContext, args: Args) -> tuple[str, str]:
     try:
         task = tasks.get(ctx.rt.journal, args.task)
         goal, _ = launch.work_of(ctx.rt, store.get(ctx.rt, task.job or "").definition)
-        made = pin.routine(ctx.rt.journal, task)
+        made, *earlier = [pin.routine(ctx.rt.journal, run) for run in _runs_up_to(ctx.rt.journal, task)]
     except ConwayError as error:
         raise Refused(str(error)) from None
     if goal.strip() != task.goal:
         raise Refused(f"The job {task.job} has been changed since task {task.id}")
+    # A check that only some runs had holds their data, and would fail the next run's right work.
+    made.checks = [check for check in made.checks if all(check in run.checks for run in earlier)]
     made.options["repair"] = True
     return task.job or "", pin.render(made)
 

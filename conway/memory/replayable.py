@@ -37,6 +37,16 @@ def dated(text: str, given: str) -> str | None:
     return next((f"the date {date}" for date in DATE.findall(text) if date not in given), None)
 
 
+def stale_in_check(check: str, given: str, printed: str) -> str | None:
+    """Return the date, or the figure from a step's output, that ties a check to one run."""
+    figures = sorted(_figures(SYNTAX.sub(" ", check)) & tokens(printed) - tokens(given))
+    return dated(check, given) or next((f"that run's value {figure}" for figure in figures), None)
+
+
+def _figures(text: str) -> set[str]:
+    return {token for token in tokens(text) if re.search(r"\d", token)}
+
+
 def reason(step: Step, given: str, seen: str) -> str | None:
     """What is stale in a step. `given` is the goal and the checks; `seen` is the data that the model had read."""
     whole = "\n".join(_texts({key: value for key, value in step.args.items() if key != "timeout"}))
@@ -63,7 +73,7 @@ def reason(step: Step, given: str, seen: str) -> str | None:
     for text in written:
         if tokens(FORMAT.sub(" ", " ".join(_values(text)))) - known:
             return f'text that the model wrote ("{one_line(text, 50)}")'
-    copied = {token for token in tokens(whole) if re.search(r"\d", token)} | tokens(" ".join(names))
+    copied = _figures(whole) | tokens(" ".join(names))
     return next((f"a value from an earlier output ({token})" for token in sorted(copied & data - known)), None)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from conway.core.proof import proof, unacknowledged
 from conway.core.states import Transition
 from conway.core.types import OWNER_WORDS, Check, Lane, Step, StepKind, Task
+from conway.interfaces import is_work, tool_of
+from conway.util.text import one_line
 
 SENTINEL = "HEARTBEAT_OK"
 TOKEN = r"(?<![A-Za-z0-9])HEARTBEAT\\?_OK(?![A-Za-z0-9])"  # Markdown may escape the underscore
@@ -35,6 +37,12 @@ def is_unattended(task: Task, history: Sequence[Step]) -> bool:
     return bool(task.job) and not any(step.tool in OWNER_WORDS for step in history)
 
 
+def has_answer(step: Step) -> bool:
+    """Return whether a step found something out. grep's exit code 1 and a 404 say that a thing is not there."""
+    is_not_found = tool_of(step).output_from == "url" and step.output.startswith("HTTP 404")
+    return bool(step.ok) or step.exit_code == 1 or is_not_found
+
+
 def conclude(
     task: Task, history: Sequence[Step], checks: Sequence[Check], effects: Sequence[Step]
 ) -> Transition | None:
@@ -43,6 +51,11 @@ def conclude(
     if last.tool != StepKind.MESSAGE or task.parent_id or not is_unattended(task, history):
         return None
     silent = is_silence(last.output)
+    tried = [step for step in history if is_work(step) and not tool_of(step).sends_to]
+    tried += [step for step in history if step.tool == StepKind.INVALID]
+    if silent and tried and not any(map(has_answer, tried)):
+        error = one_line(tried[-1].output, 300)
+        return Transition("failed", f"It cannot tell whether there is news, as every step failed. The last: {error}")
     # With nothing to do, the checks that the model planned for the work rightly still fail.
     binding = [check for check in checks if effects or check.author != "model"]
     if not (silent or task.lane == Lane.HEARTBEAT) or unacknowledged(effects) or not all(c.passed for c in binding):

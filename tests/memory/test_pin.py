@@ -218,3 +218,34 @@ def test_one_approval_pins_a_steady_job_and_the_model_repairs_it(conway, open_ru
     model.script(bash("rmdir count; wc -l < data > count"), "Repaired.")
     run(5)
     assert outcomes(rt) == ["done"] * 5 and (folder / "count").read_text() == "5\n"
+
+
+def test_a_pinned_job_keeps_no_check_of_one_runs_value_and_a_steady_repair_is_offered_too(conway, open_runtime, model):
+    write_jobs(conway, job(cron="0 * * * *"))
+    (folder := conway.home / "work/jobs/digest").mkdir(parents=True)
+    tick(rt := open_runtime(), at("06-01 00:30"))
+
+    def run(hour, name):
+        (folder / name).write_text("x\n" * hour)
+        model.script([bash(f"wc -l < {name} > count"), plan(f"grep -qx {hour} count")], "Counted.")
+        tick(rt, at(f"06-01 0{hour}:00"))
+        backlog.catch_up(rt.journal, 10)
+        work(rt)
+
+    for name, hours, offer in (("old", (1, 2, 3), 4), ("new", (4, 5, 6), 8)):
+        (folder / "old").unlink(missing_ok=True)
+        for hour in hours:
+            run(hour, name)
+        asked = tasks.get(rt.journal, offer).reason
+        assert f"wc -l < {name}" in asked and "grep" not in asked
+        answers.approve(rt, offer)
+        work(rt)
+    model.turns.clear()
+    run(7, "new")
+    assert (model.turns, outcomes(rt), (folder / "count").read_text()) == ([], ["done"] * 7, "7\n")
+
+
+def test_a_check_of_a_figure_that_a_step_printed_is_left_out(work, rt, model):
+    model.script([bash("echo $((6 * 7)) | tee total"), plan("grep -qx 42 total", "test -s total")], "Done.")
+    made = pinned(rt, work()[0].id)
+    assert made.checks == [{"run": "test -s total", "sandbox": True}] and "value 42" in made.notes[0]

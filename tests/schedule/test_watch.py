@@ -1,5 +1,7 @@
 """Runs that cost nothing while their reads stay the same."""
 
+import os
+import time
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -22,15 +24,15 @@ def feed(conway, model, serve):
     def actor(turn):
         if not turn.steps_so_far:
             return [call("http", method="GET", url=site.url), bash("echo same"), call("watch", **site.watch)]
-        return "HEARTBEAT_OK" if "calm" in turn.text else "ALERT: it changed"
+        return "HEARTBEAT_OK" if site.page.body == "calm" else "ALERT: it changed"
 
     site.watch, model.actor = {}, actor
     return site
 
 
 def hours(rt, *times):
-    for time in times:
-        tick(rt, at(time if "-" in time else f"06-01 {time}"))
+    for moment in times:
+        tick(rt, at(moment if "-" in moment else f"06-01 {moment}"))
 
 
 def start(conway, open_runtime, **more):
@@ -48,6 +50,7 @@ def test_reads_are_repeated_for_free_until_one_changes_or_fails(conway, open_run
     feed.page = page
     hours(rt, "04:00")
     assert page.body in model.turns[0].text and len(model.asked("actor")) == 1 and "it changed" in told(rt)[0]
+    assert f'{page.body}". Gone lines' in model.turns[0].text
     feed.page = Response("calm")
     hours(rt, "05:00", "06:00")
     assert outcomes(rt)[3:] == ["done", "done", "free"]
@@ -61,11 +64,45 @@ def test_a_run_that_reported_is_never_silenced(conway, open_runtime, feed):
 
 @pytest.mark.parametrize(
     ("message", "args", "later"),
-    [("Look", {}, "06-02 00:00"), ("Look", {"at_most": "2h"}, "03:00"), ("Say if it is late by 2:30", {}, "03:00")],
+    [("Look", {}, "06-02 00:00"), ("Look", {"at_most": "2h"}, "03:00"), ("Say if not here by 2:30", {}, "03:00")],
 )
 def test_time_alone_wakes_the_model(conway, open_runtime, feed, message, args, later):
     feed.watch = args
     hours(rt := start(conway, open_runtime, message=message), "01:00", "02:00", later)
+    assert outcomes(rt) == ["done", "free", "done"]
+
+
+@pytest.mark.parametrize(("args", "second"), [({}, "done"), ({"at_most": 7200}, "free")])
+def test_a_deadline_in_the_data_is_watched_only_if_the_model_names_it(conway, open_runtime, feed, args, second):
+    feed.watch = args
+    hours(rt := start(conway, open_runtime, message="Warn me of a ticket that is due soon"), "01:00", "02:00", "03:00")
+    assert outcomes(rt) == ["done", second, "done"]
+
+
+def test_a_download_and_a_search_that_finds_nothing_are_watched(conway, open_runtime, model, feed):
+    reads = [call("http", method="GET", url=feed.url, save_to="page"), bash("grep storm page")]
+    model.each_task(reads, None, call("watch"), "HEARTBEAT_OK")
+    hours(rt := start(conway, open_runtime), "01:00", "02:00")
+    feed.page, model.actor = Response("storm"), lambda turn: "ALERT: a storm"
+    hours(rt, "03:00")
+    assert outcomes(rt) == ["done", "free", "done"] and "a storm" in told(rt)[0]
+
+
+def test_a_run_that_could_not_look_is_not_quiet(conway, open_runtime, model, feed):
+    feed.page = Response("Broken", 500)
+    model.each_task(call("http", method="GET", url=feed.url), "HEARTBEAT_OK")
+    hours(rt := start(conway, open_runtime), "01:00", "02:00")
+    assert outcomes(rt) == ["failed"] * 2 and ["every step failed" in text for text in told(rt)] == [True]
+
+
+@pytest.mark.parametrize("name", ["shown.txt", "new.txt"])
+def test_a_file_that_the_model_was_only_shown_wakes_it_too(conway, open_runtime, feed, name):
+    (folder := conway.home / "work/jobs/digest").mkdir(parents=True)
+    (folder / "shown.txt").write_text("Fine")
+    hours(rt := start(conway, open_runtime), "01:00", "02:00")
+    (folder / name).write_text("Broken")
+    os.utime(folder / name if name == "shown.txt" else folder, (later := time.time() + 1, later))  # past a coarse clock
+    hours(rt, "03:00")
     assert outcomes(rt) == ["done", "free", "done"]
 
 
