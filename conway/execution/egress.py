@@ -169,12 +169,12 @@ def _urls_read(ctx: StepContext, root: Task, history: list[Step], host: str) -> 
     for turn in [] if has_written else turns.of_task(ctx.rt.journal, root.id)[:1]:
         texts += [*turn.survey.get("heads", {}).values(), turn.survey.get("instructions") or ""]
     for step in sorted(history, key=lambda step: step.id):
-        is_from_files = step.tool == "read" or "__" in (step.tool or "")  # an MCP server may read files too
-        is_foreign = step.tool in ("http", "search", *OWNER_WORDS) or (is_from_files and not has_written)
+        origin = tool_of(step).output_from
+        is_foreign = origin in ("url", "search") or step.tool in OWNER_WORDS or (origin == "files" and not has_written)
         if step.ok and is_foreign and not passes_on(step, host):
             texts.append(step.output)
             base = found[1] if (found := REDIRECTED.match(step.output)) else str(step.args.get("url"))
-            for link in LINK.findall(step.output) if step.tool == "http" else ():
+            for link in LINK.findall(step.output) if origin == "url" else ():
                 with suppress(ValueError):
                     texts.append(urljoin(base, link))
         has_written = has_written or bool(step.intent_at and start_of_work.writes_files(step))

@@ -54,8 +54,9 @@ def briefing(rt: Runtime, task: Task) -> str:
     return (
         f"The workdir is your own checkout of the owner's project {known.project}, on a new branch, with no packages "
         "installed. Commit your changes there. Do not push: Conway hands the branch to the owner, and names it and "
-        "sums up its diff under your report. If only an answer is wanted, change nothing, and the project's checks "
-        f"need not pass. {known.gaps}"
+        "sums up its diff under your report. A project's check that only lacked packages proves nothing, so plan your "
+        "own unless one shows the fault. If only an answer is wanted, change nothing, and the project's checks need "
+        f"not pass. {known.gaps}"
     ).strip()
 
 

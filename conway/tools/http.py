@@ -85,6 +85,8 @@ def run(ctx: StepContext, args: Args) -> Outcome:
         if args.writes:
             raise
         return Outcome(str(error), ok=False)
+    if page.private_url or _has_login(args):
+        egress.note_private_reply(ctx, page.private_url or _plain_url(args))
     if page.status == 429 or (page.status == 503 and not args.writes):
         wait = retry.retry_after(page.headers)
         if ctx.step.waits < MAX_WAITS and (wait or 0) <= retry.MAX_BACKOFF:
@@ -144,10 +146,13 @@ def exchange(ctx: StepContext, args: Args, granted: bool) -> "HttpResponse":
     if args.writes:
         key = uuid.uuid5(uuid.NAMESPACE_URL, f"{ctx.task.created_at} {ctx.step.id}")
         request.headers.setdefault("idempotency-key", str(key))
-    page = fetch.fetch(request, rt.settings.http, trusted, vet)
-    if page.private_url or _has_login(args):
-        egress.note_private_reply(ctx, page.private_url or request.url)
-    return page
+    return fetch.fetch(request, rt.settings.http, trusted, vet)
+
+
+def _plain_url(args: Args) -> "httpx.URL":
+    from conway.execution import addresses
+
+    return addresses.parse(PLACEHOLDER.sub("", args.url))
 
 
 def _has_login(args: Args) -> bool:
@@ -161,7 +166,7 @@ def _request(ctx: StepContext, args: Args) -> "httpx.Request":
 
     from conway.execution import addresses
 
-    url = addresses.parse(PLACEHOLDER.sub("", args.url))
+    url = _plain_url(args)
 
     def secret(match: re.Match[str]) -> str:
         declared, value = ctx.rt.settings.secrets.get(match[1]), ctx.rt.secrets.get(match[1])

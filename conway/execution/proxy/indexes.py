@@ -42,7 +42,7 @@ class Indexes:
         return url
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def find(*task: object) -> Indexes:
     """Read the owner's environment and settings, once a task. A workdir's, which the model can write, do not count."""
     found, env, pip, uv, npm = Indexes(), os.environ, _pip(), _uv(), _npm()
