@@ -1,6 +1,7 @@
 """Conversations, whichever chat they are in."""
 
 import os
+import subprocess
 import threading
 from dataclasses import replace
 from datetime import UTC
@@ -18,7 +19,7 @@ from conway.execution import egress
 from conway.journal import chats, outbox, steps, tasks
 from conway.memory.forget import forget
 from conway.owner import answers, conversations
-from tests.support.harness import after, until
+from tests.support.harness import after, end_tree, until
 from tests.support.in_process import at, job, one_stage, tick, work, write_jobs
 from tests.support.past import put_in_state
 from tests.support.standins.model import call, plan
@@ -158,6 +159,25 @@ def test_each_line_of_stdin_is_a_turn_of_conway_chat(conway, model):
     assert lines[0] == "412." and "no command /nope" in lines[1] and "Here it is." in lines
     assert Path(lines[-1]).read_text() == "1,2"
     assert "Conway: 412." in model.asked("actor")[-1].text
+
+
+def test_after_a_crash_in_mid_turn_the_conversation_goes_on_with_its_history_and_files(conway, rt, model):
+    killed, made = threading.Event(), [call("write", path="a.csv", content="412"), call("attach", path="a.csv")]
+    model.script("412.", made, lambda turn: after(killed, "Never heard."), "Here it is, in USD.")
+    conversations.say(rt, *conversations.TERMINAL, "May's total?")
+    work(rt)
+    chat = conway.spawn("chat", stdin=subprocess.PIPE)
+    chat.stdin.write(b"As a CSV\n")
+    chat.stdin.close()
+    until(lambda: model.asked("actor")[-1].steps_so_far == 2)
+    end_tree(chat)
+    killed.set()
+    said, *_, path = conway("chat", input="In USD\n").stdout.splitlines()
+    assert (said, Path(path).read_text()) == ("Here it is, in USD.", "412")
+    assert all(words in model.asked("actor")[-1].text for words in ("Conway: 412.", "As a CSV", "In USD"))
+    assert [entry.text.splitlines()[0] for entry in conversations.history(rt, *conversations.TERMINAL)][2:] == [
+        "As a CSV", "In USD", said,
+    ]  # fmt: skip
 
 
 def test_in_a_terminal_a_line_steers_the_work_and_ctrl_d_leaves(conway, model):

@@ -1,7 +1,8 @@
 """Mixed tasks from every source on the real cluster, under seeded faults.
 
 Processes are killed at random, and services answer 429, 500, slowly, with garbage or not at all. What happened is
-counted at the services and in the files. The worker is spared for the last 40%, so that a leak would show.
+counted at the services and in the files. The worker is spared for the last 40%, so that a leak would show. Then the
+day's budget is run into, with one more kill.
 """
 
 import json
@@ -10,7 +11,7 @@ import re
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,19 +23,23 @@ from conway.journal import tasks
 from conway.journal.db import Journal
 from conway.settings.home import Home
 from conway.supervisor.processes import processes
+from tests.support import mcp_servers
 from tests.support.harness import Conway, until
+from tests.support.soak_chores import NAME, Chores
 from tests.support.standins.dovecot import Dovecot, letter
 from tests.support.standins.linear import Linear
-from tests.support.standins.model import Model, bash, call, plan
+from tests.support.standins.model import Model
 from tests.support.standins.server import HANG_UP, Response, Server
 from tests.support.standins.telegram import Telegram
 
-SOURCES = ["terminal", "linear", "routine", "job", "mail", "telegram"]
-WEIGHTS = [35, 25, 15, 10, 10, 5]
-KINDS = ["post", "post", "file", "liar"]
-NAME = re.compile(r"chore-([a-z]+)-\d+")
+SOURCES = {"terminal": 33, "linear": 22, "routine": 13, "job": 9, "mail": 9, "telegram": 4, "folder": 5, "talk": 5}
+KINDS = {"post": 36, "file": 20, "liar": 20, "mcp": 20, "mcpdies": 2, "glutton": 2}
 FAULT_RATE = 0.03
 BATCH = 10
+TASK_USD, DAY_USD = 1, 1000
+ROOM_USD = 1.5  # that is left of the day's budget, for spenders who want twice as much
+SPENDERS = 9
+FOLDER = {"notes": "mine", "old/letter": "Dear all", "kept": "as it was"}
 UNFINISHED = "SELECT count(*) FROM tasks WHERE state IN ('running', 'blocked') OR (state = 'queued' AND needs IS NULL)"
 
 
@@ -55,46 +60,66 @@ def unreliable(server, dice, faults):
     server.handle = flaky
 
 
-def stubborn_actor(site):
-    """It repeats an action until it has seen it succeed, and the liar claims success for nothing."""
+def pick(dice, weights):
+    return dice.choices(list(weights), list(weights.values()))[0]
 
-    def actor(turn):
-        name, kind = (found := NAME.search(turn.blocks[0]))[0], found[1]
-        if not turn.steps_so_far:
-            return plan() if kind == "post" else plan(f"test -s {name}")
-        if kind == "liar" or re.search(r"^\d+\. (http|bash) .*\n\[ok\]", turn.text, re.M):
-            return "Done, it worked."
-        if kind == "post":
-            return call("http", method="POST", url=f"{site.url}/{name}")
-        return bash(f"echo x > {name}")
 
-    return actor
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def happens(condition, timeout=120):
+    """Wait for it. What does not happen is counted in the end."""
+    with suppress(AssertionError):
+        return until(condition, timeout)
+
+
+def processes_in(folder):
+    """The processes that work in the soak's own folder or name it, whoever their parent is by now."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline", "cwd"])
+        if any(str(folder) in part for part in [process.info["cwd"] or "", *(process.info["cmdline"] or [])])
+    ]
 
 
 class Soak:
     def __init__(self, stack, seed):
         self.dice, self.faults, self.kills = random.Random(seed), Counter(), Counter()
-        self.posts, self.names, self.tickets, self.jobs = Counter(), [], {}, []
-        self.site = stack.enter_context(Server(lambda r: Response(self.posts.update([r.path[1:]]) or "ok")))
+        self.effects, self.wrong = Counter(), defaultdict(list)
+        self.names, self.tickets, self.jobs, self.folders, self.talks, self.wanted_files = [], {}, [], {}, {}, {}
+        self.site = stack.enter_context(Server(lambda r: Response(self.effects.update([r.path[1:]]) or "ok")))
         self.model, self.telegram = stack.enter_context(Model()), stack.enter_context(Telegram())
         self.linear = stack.enter_context(Linear(requests=100_000, points=10**9))
         self.mailbox = stack.enter_context(Dovecot()).account()
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         self.conway = conway = stack.enter_context(closing(Conway(folder, self.model)))
-        self.model.actor = stubborn_actor(self.site)
+        self.chores, self.telegram.burst = Chores(self.model, self.site), 200
         conway.env |= self.linear.env | self.telegram.env | self.mailbox.env
+        conway.env["TZ"] = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"  # it is noon there, so no new day begins
         conway.configure(
-            f'concurrency = 8\nchannel = "terminal"\nhttp.allow = ["{self.site.host}"]\nbudget.day_usd = 100\n'
-            f'linear.every = "2s"\ngmail.every = "2s"\nfailover.backup_url = "{folder}/backup"'
+            f'concurrency = 8\nchannel = "terminal"\nhttp.allow = ["{self.site.host}"]\n'
+            f"budget.task_usd = {TASK_USD}\nbudget.day_usd = {DAY_USD}\n"
+            f'linear.every = "2s"\ngmail.every = "2s"\nfailover.backup_url = "{folder}/backup"\n'
         )
+        mcp_servers.configure(conway, small=mcp_servers.small(conway))
         conway.up()
         self.journal = stack.enter_context(closing(Journal(Home(conway.home))))
+        for kind in ("mcp", "mcpdies"):
+            conway("approve", conway.json("run", self.name(kind), code=3)["id"], "--always")
         for server in (self.site, self.model, self.linear, self.telegram):
             unreliable(server, random.Random(self.dice.random()), self.faults)
 
-    def add(self, source):
-        kind = "routine" if source == "routine" else self.dice.choice(KINDS)
-        self.names.append(name := f"chore-{kind}-{len(self.names)}")
+    def name(self, kind):
+        self.names.append(f"chore-{kind}-{len(self.names)}")
+        return self.names[-1]
+
+    def add(self, source, kind=None):
+        if source == "talk":
+            talk = self.talk(topic := len(self.names) + 1)
+            self.talks[topic] = talk, next(talk)
+            return
+        name = self.name(kind or {"routine": "routine", "folder": "tidy"}.get(source) or pick(self.dice, KINDS))
         if source == "linear":
             self.tickets[name] = self.linear.add(name)
         elif source == "mail":
@@ -106,9 +131,45 @@ class Soak:
             self.jobs.append({"id": name, "schedule": soon, "payload": {"kind": "agent_turn", "message": name}})
             (draft := self.conway.home / "draft").write_text(json.dumps({"jobs": self.jobs}))
             draft.replace(self.conway.home / "CRON.json")
+        elif source == "folder":
+            (folder := self.conway.work / str(len(self.names))).joinpath("old").mkdir(parents=True)
+            for path, text in FOLDER.items():
+                (folder / path).write_text(text)
+            self.folders[tasks.create(self.journal, name, Spec(workdir=str(folder)), tasks.Origin()).id] = folder
         else:
-            steps = [f"echo {name} >> {self.conway.folder}/effects; sleep 0.1"] if kind == "routine" else []
+            steps = [f"echo {name} >> {self.conway.folder}/effects; sleep 0.1"] if source == "routine" else []
             tasks.create(self.journal, name, Spec(steps=steps), tasks.Origin())
+
+    def talk(self, topic):
+        """An owner in a Telegram topic. It yields the words that they wait for, and is sent the message with those."""
+        telegram, given = self.telegram, f"given in topic {topic}"
+        sent, document = self.name("send"), telegram.file(f"{given}\n".encode(), file_name="given.txt")
+        self.wanted_files[sent] = f"{given[::-1]}\n".encode()
+        telegram.write(caption=sent, document=document, message_thread_id=topic)
+        yield f"Done with {sent}"
+        [made] = self.conway.home.glob(f"work/*/{sent}")
+        self.effects[sent] += 1
+
+        telegram.write(name := self.name("recall"), message_thread_id=topic)
+        if (yield f"Done with {name}")["text"].endswith(f"follows {sent}."):
+            self.effects[name] += 1
+        telegram.write(name := self.name("remember"), message_thread_id=topic)
+        yield f"Done with {name}"
+
+        task_id = self.journal.value("SELECT id FROM tasks WHERE goal GLOB ?", f"{sent}[^0-9]*")
+        telegram.write(f"/undo {task_id}", message_thread_id=topic)
+        report = yield "cannot be taken back"  # the file that was sent
+        if contents(made.parent) != {"given.txt": f"{given}\n"}:
+            self.wrong["not_undone"].append(report["text"])
+
+    def go_on_talking(self):
+        for topic, (talk, awaited) in list(self.talks.items()):
+            said = [message for message in self.telegram.sent if message.get("message_thread_id") == topic]
+            if message := next((message for message in said if awaited in message["text"]), None):
+                try:
+                    self.talks[topic] = talk, talk.send(message)
+                except StopIteration:
+                    del self.talks[topic]
 
     def kill(self, name):
         with suppress(KeyError, psutil.NoSuchProcess):
@@ -117,22 +178,26 @@ class Soak:
 
     def drain(self, down_to):
         def few_left():
-            taken = self.journal.value("SELECT count(*) FROM tasks")
-            return len(self.names) - taken + self.journal.value(UNFINISHED) <= down_to
+            self.go_on_talking()
+            untaken = len(self.names) - self.journal.value("SELECT count(*) FROM tasks")
+            return untaken + self.journal.value(UNFINISHED) <= down_to and (down_to or not self.talks)
 
-        with suppress(AssertionError):  # what is stuck is counted in the end
-            until(few_left, 120)
+        happens(few_left)
 
     def footprint(self):
+        """Its children are MCP servers, and sandboxes that wait a minute for a next command, with four files each."""
         worker = psutil.Process(self.conway.pid("worker"))
-        return {"mib": round(worker.memory_info().rss / 2**20), "files": worker.num_fds()}
+        mib = round(worker.memory_info().rss / 2**20)
+        return {"mib": mib, "files": worker.num_fds(), "children": len(worker.children())}
 
     def run(self, count):
-        sources = [*SOURCES, *self.dice.choices(SOURCES, WEIGHTS, k=count - len(SOURCES))]
-        victims, early = [], None
-        for start in range(0, count, BATCH):
-            for source in sources[start : start + BATCH]:
-                self.add(source)
+        victims, early, started = [], None, time.monotonic()
+        for source in SOURCES:
+            self.add(source)
+        self.add("terminal", "glutton")
+        while (start := len(self.names)) < count - SPENDERS:
+            for _ in range(BATCH):
+                self.add(pick(self.dice, SOURCES))
             self.drain(2 * BATCH if count > 100 else BATCH // 2)
             victims = victims or self.dice.sample(["worker", "beat", "redis", "litestream"], 4)
             if (victim := victims.pop()) != "worker" or start < 0.6 * count:
@@ -140,22 +205,74 @@ class Soak:
             if start >= 0.7 * count:
                 early = early or self.footprint()
         self.drain(0)
-        with suppress(AssertionError):
-            until(lambda: not self.journal.value("SELECT count(*) FROM outbox WHERE closed_at IS NULL"), 120)
-        return self.tally() | {"worker_at_70%": early, "worker_at_end": self.footprint()}
+        found = {"worker_at_70%": early, "worker_at_end": self.footprint(), "ceiling": self.reach_the_ceiling()}
+        happens(lambda: not self.journal.value("SELECT count(*) FROM outbox WHERE closed_at IS NULL"))
+        self.stop()
+        return self.tally() | found | {"seconds": round(time.monotonic() - started)}
+
+    def reach_the_ceiling(self):
+        """Leave a little of the day's budget to models that write all that they may. Then lift it again."""
+        conway, settings = self.conway, self.conway.home / "conway.toml"
+        happens(lambda: not self.journal.value("SELECT count(*) FROM calls WHERE state = 'reserved'"))
+        usual, before, asked = settings.read_text(), self.chores.billed(), len(self.model.turns)
+        ceiling = round(conway.json("cost")["total_usd"] + ROOM_USD, 4)
+        conway.configure(usual.replace(f"day_usd = {DAY_USD}", f"day_usd = {ceiling}"))
+        for _ in range(SPENDERS):
+            self.add("terminal", "spender")
+        happens(lambda: len(self.model.turns) > asked + 2)
+        self.kill("worker")
+        self.drain(0)
+        held = [task["id"] for task in conway.json("tasks", "--state", "queued") if task["needs"] == "budget"]
+        billed = self.chores.billed() - before
+        if billed > ROOM_USD or not held:
+            self.wrong["over_the_days_budget" if held else "ceiling_not_reached"].append(billed)
+        if not happens(lambda: "Tasks stay queued meanwhile" in conway.log.read_text(), 20):
+            self.wrong["ceiling_not_told"].append(ceiling)
+        conway.configure(usual)
+        happens(lambda: not self.journal.value("SELECT count(*) FROM tasks WHERE state IN ('queued', 'running')"))
+        self.wrong["still_held"] = [task_id for task_id in held if conway.state(task_id) == "queued"]
+        return {"room_usd": ROOM_USD, "billed_usd": round(billed, 4), "tasks_held": len(held)}
+
+    def stop(self):
+        self.conway("down")
+        happens(lambda: not processes_in(self.conway.folder), 10)
+        for process in processes_in(self.conway.folder):
+            self.wrong["processes_left"].append(" ".join(process.info["cmdline"] or [])[-300:])
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def count_effects(self):
+        conway, made = self.conway, re.compile(r"chore-(?!send)")
+        logs = [conway.folder / "effects", conway.folder / "calls", conway.home / "MEMORY.md"]
+        logged = [found[0] for path in logs if path.exists() for found in NAME.finditer(path.read_text())]
+        files = [*conway.home.glob("work/**/chore-*"), *conway.work.glob("*/chore-*")]
+        return self.effects + Counter(logged) + Counter(f.name for f in files if f.is_file() and made.match(f.name))
+
+    def undo_in_folders(self):
+        """The owner has meanwhile added a file to each folder, which must stay."""
+        for task_id, folder in self.folders.items():
+            was_changed = contents(folder) != FOLDER
+            (folder / "later").write_text("by the owner")
+            self.conway("undo", task_id, code=None)
+            if not was_changed or contents(folder) != FOLDER | {"later": "by the owner"}:
+                yield task_id
+
+    def wrong_files(self):
+        """Each must have come once and whole, unless the owner was told that it may not have."""
+        for name, wanted in self.wanted_files.items():
+            came = [data for each, data in self.telegram.documents if each == name]
+            if came != [wanted] and (came or not self.telegram.saying(f"cannot tell whether {name} arrived")):
+                yield name
 
     def tally(self):
-        conway = self.conway
+        conway, effects = self.conway, self.count_effects()
         found = conway.json("tasks", "--limit", 10**6)
         name_of = {task["id"]: NAME.search(task["goal"])[0] for task in found}
-        effects = self.posts + Counter((conway.folder / "effects").read_text().split())
-        effects += Counter(path.name for path in conway.home.glob("work/**/chore-*") if path.is_file())
         done = {name_of[task["id"]] for task in found if task["state"] == "done"}
         closed = {name for name, ticket in self.tickets.items() if ticket["state"]["name"] == "Done"}
         taken = Counter(name_of.values())
-        prices = {"claude-sonnet-5-5": (2, 10), "claude-haiku-5-5": (0.1, 0.5)}
-        billed = sum(len(t.request.body) // 4 * prices[t.model][0] + 20 * prices[t.model][1] for t in self.model.turns)
-        wrong = {
+        gluttons = {name_of[task["id"]]: task["needs"] for task in found if "glutton" in task["goal"]}
+        wrong = self.wrong | {
             "lost": [name for name in self.names if not taken[name]],
             "taken_twice": [name for name in taken if taken[name] > 1],
             "stuck": [t["id"] for t in found if t["state"] not in ("done", "failed", "review") and not t["needs"]],
@@ -164,15 +281,28 @@ class Soak:
             "misreported": [
                 n for n in done & set(self.tickets) if n not in closed or len(self.tickets[n]["said"]) != 1
             ],
+            "unanswered": [f"{awaited}, in topic {topic}" for topic, (_, awaited) in self.talks.items()],
+            "wrong_files": list(self.wrong_files()),
+            "not_undone": [*self.wrong["not_undone"], *self.undo_in_folders()],
+            "over_a_tasks_budget": [
+                name for name, needs in gluttons.items() if needs != "budget" or self.chores.billed(name) > TASK_USD
+            ],
             "unsent": conway.sql("SELECT channel, error FROM outbox WHERE closed_at IS NULL"),
             "crashes": re.findall(r".*(?:inside Conway|raised unexpected).*", conway.log.read_text()),
         }
+        outcomes = defaultdict(Counter)
+        for task in found:
+            outcomes[NAME.search(task["goal"])[1]][f"{task['state']} {task['needs'] or ''}".strip()] += 1
         return {
             "wrong": {kind: cases for kind, cases in wrong.items() if cases},
-            "states": Counter(f"{task['state']} {task['needs'] or ''}".strip() for task in found),
+            "tasks": len(found),
+            "states": sum(outcomes.values(), Counter()),
+            "states_by_kind": outcomes,
+            "files_sent": len(self.telegram.documents),
+            "undone": len(self.folders) + len(self.wanted_files),
             "kills": self.kills,
             "faults": {fault: count for fault, count in self.faults.items() if fault},
-            "billed_usd": round(billed / 1e6, 4),
+            "billed_usd": round(self.chores.billed(), 4),
             "charged_usd": conway.json("cost")["total_usd"],
         }
 

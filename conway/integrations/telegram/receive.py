@@ -95,6 +95,8 @@ def _prepare(rt: Runtime, heard: Incoming, first_key: str) -> Callable[[], Answe
         target = None
     replied = _task_of(rt, heard.chat_id, target["message_id"]) if target else None
     if command := heard.command:
+        if command == ("undo", "") and target and not replied:  # it would otherwise mean the last turn
+            raise Refused("I cannot tell which task that message is about. Send /undo 12; /tasks lists them.")
         return lambda: commands.run(rt, *command, where, replied)
 
     quoted = [target] if target and not replied else []
