@@ -3,11 +3,12 @@
 import shutil
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, cast
 
 from conway import registry
 from conway.core import places
@@ -24,6 +25,10 @@ from conway.util.clock import Clock
 
 if TYPE_CHECKING:
     from conway.replication.failover.node import Node
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Runtime:
@@ -111,6 +116,19 @@ class Runtime:
         return [file_stamp(self.home.toml), file_stamp(self.home.env)]
 
 
+def once_per_settings(derive: Callable[Concatenate[Runtime, P], T]) -> Callable[Concatenate[Runtime, P], T]:
+    """Keep the results of a function that depends only on the settings and its arguments, until the settings change."""
+
+    @wraps(derive)
+    def kept(rt: Runtime, /, *args: P.args, **options: P.kwargs) -> T:
+        derived, key = rt.config.derived, (derive, args, *options.items())
+        if key not in derived:
+            derived[key] = derive(rt, *args, **options)
+        return cast(T, derived[key])
+
+    return kept
+
+
 @dataclass(frozen=True)
 class StepContext:
     """One step's use of a tool."""
@@ -137,5 +155,9 @@ class StepContext:
         """Set in the environment of the step's processes, so that they can be found after a crash."""
         return f"{self.step.runner}-{self.step.id}"
 
+    def task_state(self) -> str | None:
+        """Return the state that the task has now, which may have changed since the step was claimed."""
+        return cast(str | None, self.rt.journal.value("SELECT state FROM tasks WHERE id = ?", self.task.id))
+
     def cancelled(self) -> bool:
-        return bool(self.rt.journal.value("SELECT state = 'cancelled' FROM tasks WHERE id = ?", self.task.id))
+        return self.task_state() == "cancelled"

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import select
 import signal
 import threading
@@ -19,6 +20,7 @@ from conway.tasks import recovery, standstill, tick, worker
 from conway.util import logs
 
 log = logging.getLogger("conway.worker")
+OPEN_FILES = 4096
 
 
 def listen(rt: Runtime) -> None:
@@ -35,7 +37,14 @@ def listen(rt: Runtime) -> None:
         os.read(pipe, 65536)
 
 
+def raise_file_limit() -> None:
+    """Each running task holds a connection and a sandbox's pipes, and a Mac starts with room for 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
+
+
 def main() -> None:
+    raise_file_limit()
     rt = Runtime(attach(), guard_writes=False)
     logs.configure(rt.mask)
     stop = threading.Event()

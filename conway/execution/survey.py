@@ -32,7 +32,7 @@ GIT_STATE = "git status --short --branch | head -20; git log --oneline -3"
 
 
 def describe(config: Config, folder: Path, network: bool, marker: str) -> dict[str, Any]:
-    setting = [f"System: {_system(sandbox.search_path(config.settings.sandbox.read))}", f"Workdir: {folder}"]
+    setting = [f"System: {_system(sandbox.search_path(config.settings.sandbox.read))}"]
     if problem := sandbox.problem(config.home):
         setting.append(f"Each command needs the owner's approval, because {problem}. read, write and edit do not.")
     else:
@@ -47,6 +47,7 @@ def describe(config: Config, folder: Path, network: bool, marker: str) -> dict[s
     instructions = head(config, folder, "AGENTS.md", MAX_INSTRUCTIONS) if texts.pop("AGENTS.md", None) else None
     return {
         "setting": setting,
+        "folder": str(folder),
         "listing": listing,
         "heads": _heads(config, folder, texts),
         "instructions": instructions,

@@ -7,7 +7,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from conway import registry
-from conway.context import Runtime
+from conway.context import Runtime, once_per_settings
 from conway.core.types import Task
 from conway.errors import ConwayError
 from conway.models.types import Endpoint, Provider
@@ -32,6 +32,7 @@ class Route:
         return self.provider.is_free and not self.is_cloud
 
 
+@once_per_settings
 def providers(rt: Runtime) -> list[Provider]:
     """Return the known providers and the owner's own, each with the address that the owner gave it."""
     found = {each.name: replace(each, url=rt.secrets.get(each.url_variable)) for each in registry.providers()}
@@ -70,6 +71,7 @@ def _named(known: list[Provider], name: str) -> Provider | None:
     return next((each for each in known if name.lower() in (each.name, *each.aliases)), None)
 
 
+@once_per_settings
 def resolve(rt: Runtime, name: str) -> Route:
     """Return where a model is. A name that no provider claims goes whole to the server at ANTHROPIC_BASE_URL.
 
@@ -95,6 +97,7 @@ def is_hosted(rt: Runtime, name: str) -> bool:
     return resolve(rt, name).provider.is_hosted
 
 
+@once_per_settings
 def endpoint(rt: Runtime, provider: Provider) -> Endpoint | None:
     """Return how to reach a provider, or None if it lacks its key or its address."""
     key, url = rt.secrets.get(provider.key), provider.url or provider.default_url
@@ -113,11 +116,16 @@ def endpoint(rt: Runtime, provider: Provider) -> Endpoint | None:
 
 def actor(rt: Runtime, task: Task | None = None) -> str:
     """Return the model that is meant to do the work. If the owner named none, the first key decides."""
-    models = rt.settings.models
-    usual = models.act
-    if "act" not in models.model_fields_set:
-        usual = next((each.act for each in providers(rt) if each.is_hosted and rt.secrets.get(each.key)), usual)
+    usual = _usual_actor(rt)
     return _spelt_out(rt, task.spec.model, "act", usual) if task and task.spec.model else usual
+
+
+@once_per_settings
+def _usual_actor(rt: Runtime) -> str:
+    models = rt.settings.models
+    if "act" in models.model_fields_set:
+        return models.act
+    return next((each.act for each in providers(rt) if each.is_hosted and rt.secrets.get(each.key)), models.act)
 
 
 def _spelt_out(rt: Runtime, name: str, role: Role, usual: str) -> str:
@@ -152,6 +160,7 @@ def candidates(rt: Runtime, role: Role, wanted: str | None = None, task: Task | 
     return found
 
 
+@once_per_settings
 def _fallbacks(rt: Runtime, role: Role, first: str, acting: str) -> list[str]:
     listed, usual = rt.settings.models.fallback, actor(rt)
     if listed is None:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dotenv.parser import parse_stream
@@ -25,6 +25,7 @@ class Config:
     settings: Settings
     secrets: Secrets
     paid_problem: str | None = None  # a mistake in [paid], which stops only sales
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def sells(self) -> bool:

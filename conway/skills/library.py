@@ -47,12 +47,24 @@ def own_folder(home: Home) -> Path:
 def find(home: Home, project: Path | None = None) -> Found:
     """Return the skills of a project, of the home, and of ~/.agents. Of two with one name, the first counts."""
     found = Found()
-    if project and not workdirs.unfit(home, project):
-        for name in IN_PROJECT:
-            found.search(project / name, project)
-    found.search(own_folder(home))
-    found.search(Path.home() / ".agents" / "skills")
+    for root, inside in _roots(home, project):
+        found.search(root, inside)
     return found
+
+
+def may_have_any(home: Home, project: Path | None) -> bool:
+    return bool(_roots(home, project))
+
+
+def _roots(home: Home, project: Path | None) -> list[tuple[Path, Path | None]]:
+    """Return the folders of skills that exist, each with the project that it is in."""
+    roots: list[tuple[Path, Path | None]] = [(project / name, project) for name in IN_PROJECT] if project else []
+    roots += [(own_folder(home), None), (Path.home() / ".agents" / "skills", None)]
+    return [
+        (root, inside)
+        for root, inside in roots
+        if os.path.isdir(root) and not (inside and workdirs.unfit(home, inside))
+    ]
 
 
 def files(skill: Skill) -> list[Path]:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from conway.context import Runtime, StepContext
 from conway.core import places
-from conway.core.types import Outcome
+from conway.core.types import Outcome, Task
 from conway.errors import Refused
 from conway.execution import sandbox
 from conway.interfaces import Intent, Tool
@@ -124,14 +124,25 @@ def _texts(args: Save) -> dict[str, str]:
 
 
 def _find(ctx: StepContext) -> library.Found:
-    return library.find(ctx.rt.home, None if places.worker_of(ctx.task.workdir) else ctx.workdir)
+    return library.find(ctx.rt.home, _project(ctx.task))
+
+
+def _project(task: Task) -> Path | None:
+    return None if places.worker_of(task.workdir) else Path(task.workdir)
 
 
 def _is_in_workdir(ctx: StepContext, folder: Path) -> bool:
     return folder.is_relative_to(ctx.task.workdir)
 
 
-SKILL = Tool("skill", "Load a listed skill's instructions.", Load, load, returns_strangers_text=False)
+SKILL = Tool(
+    "skill",
+    "Load a listed skill's instructions.",
+    Load,
+    load,
+    offered=lambda rt, task: library.may_have_any(rt.home, _project(task)),
+    returns_strangers_text=False,
+)
 SAVE = Tool(
     "save_skill",
     "Keep a way of doing something for later tasks, when the owner asks for a skill.",

@@ -43,7 +43,9 @@ def action(ctx: StepContext, call: Call) -> steps.Columns:
 
 
 def _vet(ctx: StepContext, call: Call) -> tuple[Tool[Any], Any]:
-    tool = find_tool(call.tool, offered(ctx))
+    tool = registry.tool(call.tool)
+    if not (tool and tool.offered(ctx.rt, ctx.task)):
+        tool = find_tool(call.tool, offered(ctx))
     args = parse(tool.args, call.args)
     # The journal stores a call masked, so it would run or save something else than was meant.
     text, secrets = json.dumps(call.args, ensure_ascii=False), ctx.rt.secrets

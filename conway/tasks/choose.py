@@ -5,10 +5,11 @@ from dataclasses import replace
 from conway import registry
 from conway.context import StepContext
 from conway.core.types import Step, StepKind
+from conway.execution import shell
 from conway.journal import steps, tasks, turns
 from conway.models.types import Reply
 from conway.projects import checkout
-from conway.tasks import batch, routine, steering
+from conway.tasks import batch, routine, stage, steering
 from conway.tasks.conversation import Conversation
 from conway.tools import verify
 
@@ -41,7 +42,8 @@ def _answered_by(ctx: StepContext, reply: Step) -> Step | None:
 
 def _ask_model(ctx: StepContext) -> None:
     journal, conversation = ctx.rt.journal, Conversation(ctx)
-    reply = steering.first_look(ctx) or conversation.ask()
+    with stage.meanwhile(lambda: shell.warm(ctx.rt, ctx.task)):
+        reply = steering.first_look(ctx) or conversation.ask()
     turn = conversation.turn
     if not reply.problem:
         original = vars(reply.original) if reply.original else {}

@@ -12,6 +12,7 @@ from conway.core.reports import CHATS, LOCAL_CHATS
 from conway.core.states import Transition
 from conway.core.types import Lane, StepState
 from conway.errors import ConwayError, Unavailable
+from conway.execution import shell
 from conway.journal import outbox, steps, tasks
 from conway.journal.ledger import OverBudget
 from conway.tasks import recovery
@@ -69,6 +70,17 @@ def afterwards(rt: Runtime, step_id: int, work: Callable[[StepContext], None]) -
         _count(step_id, -1)
 
 
+@contextmanager
+def meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """Do work that nobody waits for yet, if the block lasts long enough to be idle."""
+    timer = threading.Timer(HEAD_START, work)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 def _guarded(ctx: StepContext, ready: StepState, work: Callable[[StepContext], int | None]) -> int | None:
     rt, step = ctx.rt, ctx.step
     try:
@@ -86,8 +98,10 @@ def _guarded(ctx: StepContext, ready: StepState, work: Callable[[StepContext], i
         if (current := steps.get(rt.journal, step.id)).runner == rt.runner:
             recovery.recover(rt, current, f"Conway hit an error ({type(error).__name__}: {error})")
     finally:
-        if ctx.cancelled():
+        if (state := ctx.task_state()) == "cancelled":
             steps.abandon(rt.journal, step.task_id)
+        if state != "running":
+            shell.release(rt, ctx.task)
     raise Stop
 
 

@@ -42,28 +42,30 @@ def history(
     """Return the conversation from the first of these turns up to the request of the last.
 
     `notes` go into the request with that index, and `files` into the result of the step with that number.
-    `chat` is what was said before the task. It comes first, since the next turn will start with it too.
+    The machine's rules come first, and then `chat`, which was said before the task: the next task starts with them too.
     """
     start = turns[0]
     earlier = [step for step in steps if step.n < start.n and (start.summary is None or step.tool in OWNER_WORDS)]
-    texts, results = [*chat, f"Task: {task.goal}", *_told_steps(earlier, limit)], list[Result]()
+    shared = [*_setting(start.survey), *chat]
+    texts, results = [*shared, f"Task: {task.goal}", *_told_steps(earlier, limit)], list[Result]()
     if task.spec.then:
         texts.append("What is left for you after the routine's steps: " + "; ".join(task.spec.then))
     if start.summary:
         texts.append(f"Your notes, in place of your history up to step {start.n - 1}:\n{start.summary}")
     messages: list[Message] = []
     for index, turn in enumerate(turns):
+        texts += [text for text in _setting(turn.survey) if text not in shared]
         texts += [*notes.get(index, ()), *_workdir(turn.survey), turn.told]
         if turn is turns[-1]:
             break
         reply, later = turn.reply, [step for step in steps if turn.n <= step.n < turns[index + 1].n]
         if reply.text or reply.calls:
-            messages += [UserMessage(texts, results, 0 if messages else len(chat)), reply]
+            messages += [UserMessage(texts, results, 0 if messages else len(shared)), reply]
             own = {step.n: step for step in later if step.turn == turn.n}
             texts = []
             results = [_result(call, own.get(n), files.get(n), limit) for n, call in enumerate(reply.calls, turn.n)]
         texts += _told_steps([step for step in later if not (reply.calls and step.turn == turn.n)], limit)
-    return [*messages, UserMessage(texts, results, 0 if messages else len(chat))]
+    return [*messages, UserMessage(texts, results, 0 if messages else len(shared))]
 
 
 def since_summary(turns: Sequence[Turn]) -> Sequence[Turn]:
@@ -92,10 +94,14 @@ def _result(call: Call, step: Step | None, file: File | None, limit: int) -> Res
     return Result(call, text if text.strip() else "(no output)", step.state != "done", file)
 
 
+def _setting(survey: dict[str, Any]) -> list[str]:
+    return ["\n".join(survey["setting"])] if survey else []
+
+
 def _workdir(survey: dict[str, Any]) -> list[str]:
     if not survey:
         return []
-    parts = [*survey["setting"], survey["listing"], *prompts.file_heads(survey)]
+    parts = [survey.get("folder") and f"Workdir: {survey['folder']}", survey["listing"], *prompts.file_heads(survey)]
     if instructions := survey.get("instructions"):
         parts.append(f"The workdir's AGENTS.md, on how to work in it:\n{instructions}")
     return ["\n".join(filter(None, parts))]
