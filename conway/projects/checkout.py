@@ -127,8 +127,7 @@ def _clone(repository: Path, folder: Path, branch: str, start: str, attachments:
                     name = f"attached-{name}"
                 shutil.copyfile(path, draft / name)
                 ignored.append("/" + re.sub(r"([][*?\\])", r"\\\1", name))
-        (draft / ".git/info").mkdir(exist_ok=True)
-        (draft / ".git/info/exclude").write_text("\n".join([*ignored, ""]))
+        _exclude(draft, ignored)
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
 
@@ -141,6 +140,12 @@ def _copy(repository: Path, folder: Path, *checkout: str) -> None:
     for path, commit in _submodules(folder).items():
         if (repository / path / ".git").exists() and _has_commit(repository / path, commit):
             _copy(repository / path, folder / path, "--detach", commit)
+            _exclude(folder / path, NEVER_COMMITTED)
+
+
+def _exclude(folder: Path, patterns: list[str]) -> None:
+    (folder / ".git/info").mkdir(exist_ok=True)
+    (folder / ".git/info/exclude").write_text("\n".join([*patterns, ""]))
 
 
 def _submodules(folder: Path) -> dict[str, str]:

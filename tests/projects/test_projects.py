@@ -181,16 +181,17 @@ def with_submodules(conway, site):
 
 @pytest.mark.parametrize(
     ("change", "doubt"),
-    [("true", None), ("echo more >> lib/code", "inside a submodule"),
+    [("mkdir lib/a.egg-info; touch lib/a.egg-info/x", None), ("echo more >> lib/code", "inside a submodule"),
      ("git -C lib commit -q --allow-empty -m More", "moves the submodule lib")],
 )  # fmt: skip
 def test_a_submodule_is_there_and_a_change_inside_it_is_not_called_delivered(
     model, ask, with_submodules, change, doubt
 ):
     model.script([FIX, bash(change)], "Fixed.")
-    task = ask(checks='"grep fixed footer && grep shared lib/code"')[1]
+    rt, task = ask(checks='"grep fixed footer && grep shared lib/code"')
     assert "lacks the submodule unfetched" in model.asked("actor")[0].text and f"Branch {BRANCH}" in task.result
-    assert task.state == "done" if doubt is None else task.state == "review" and doubt in task.reason
+    assert task.state == ("review" if doubt else "done") and (not doubt or doubt in task.reason)
+    assert "Conflicts" not in undo.undo(rt, task.id) and git(task.workdir, "status", "--short") == ""
 
 
 def test_a_file_that_lfs_should_have_stored_is_named_and_not_published(model, site, ask):
