@@ -2,11 +2,12 @@
 
 import os
 import shutil
+from contextlib import suppress
 from functools import cache, lru_cache
 from glob import glob
 from pathlib import Path
 
-from conway.execution import credentials, launcher, scratch
+from conway.execution import launcher, scratch
 from conway.execution import workdir as workdirs
 from conway.execution.layout import Layout, Plan
 
@@ -29,7 +30,7 @@ def argv(layout: Layout, plan: Plan) -> list[str]:
 
     There is no --die-with-parent. If it strikes just after bubblewrap's fork, the child waits for its parent forever.
     """
-    mounts = _surroundings(layout) | _workdir(layout, plan) | _git(layout)
+    mounts = _surroundings(layout, plan) | _workdir(layout, plan) | _git(layout)
     plan.give("hosts", HOSTS)
     mounts[Path("/etc/hosts")] = ["--symlink", f"{GIVEN}/hosts"]
     _keep_out_of_tmp(layout, mounts)
@@ -68,19 +69,26 @@ def _system() -> list[str]:
     return words
 
 
-def _surroundings(layout: Layout) -> Mounts:
+def _surroundings(layout: Layout, plan: Plan) -> Mounts:
     home, tools = layout.home, layout.toolchains
-    mounts = dict(_readable(tools.readable, tools.hidden, os.path.expanduser("~"), home.path, home.sockets))
+    mounts = dict(_readable(tools.readable, os.path.expanduser("~"), home.path, home.sockets))
+    for path in tools.hidden:
+        with suppress(FileNotFoundError):
+            plan.covered.append(os.lstat(path).st_ino)
+            mounts[path] = _emptied(path, plan)
     for name, path in (("home", HOME), ("tmp", Path("/tmp")), ("shm", Path("/dev/shm"))):
         mounts[path] = ["--bind", str(layout.scratch / name)]
     mounts |= {path: ["--ro-bind", str(path)] for path in layout.skill_files}
     return mounts | {GIVEN: ["--ro-bind", str(layout.given)]}
 
 
+def _emptied(path: Path, plan: Plan) -> list[str]:
+    return ["--tmpfs"] if path.is_dir() else ["--ro-bind", plan.give("empty", b"")]
+
+
 @lru_cache(maxsize=8)
-def _readable(read: tuple[Path, ...], hidden: tuple[Path, ...], user: str, home: Path, sockets: Path) -> Mounts:
+def _readable(read: tuple[Path, ...], user: str, home: Path, sockets: Path) -> Mounts:
     mounts = {path: ["--ro-bind-try", str(path)] for path in read}
-    mounts |= {path: ["--ro-bind", os.devnull] for path in hidden}
     for private in (Path(user).resolve(), home, sockets):
         if any(map(private.is_relative_to, [Path("/usr"), *read])) and private not in (set(read) - {home}):
             mounts[private] = ["--tmpfs"]
@@ -96,12 +104,11 @@ def _workdir(layout: Layout, plan: Plan) -> Mounts:
     covers: Mounts = {}
     for path, own in layout.present(layout.programs).items():
         covers[path] = ["--ro-bind", str(own)]
-    for number, (path, own) in enumerate(layout.present(view.masked).items()):
-        masked = credentials.mask_bytes(own.read_bytes(), path) if os.access(own, os.R_OK) else b""
-        covers[path] = ["--ro-bind", plan.give(f"masked-{number}", masked, own.stat().st_mode & 0o777)]
+    for path, own in layout.present(view.masked).items():
+        covers[path] = ["--ro-bind", plan.give_masked(own)]
     for path, own in layout.present(view.hidden | view.frozen).items():
-        covers[path] = ["--tmpfs"] if own.is_dir() else ["--ro-bind", plan.give("empty", b"")]
-    plan.covered = [os.lstat(layout.files / path.relative_to(workdir)).st_ino for path in covers]
+        covers[path] = _emptied(own, plan)
+    plan.covered += [os.lstat(layout.files / path.relative_to(workdir)).st_ino for path in covers]
 
     # The model can make links that point anywhere, so no mount may undo the one above it.
     closed = view.hidden | view.frozen

@@ -1,10 +1,20 @@
 """Recognise credentials that Conway was never told about: key files, tokens in settings, well-known token formats."""
 
 import re
+from contextlib import suppress
 from pathlib import PurePath
 
 MASK = "[secret:hidden]"
-MAX_SEARCHED = 256_000  # bytes of a file that is searched for tokens before a command may open it
+MAX_SEARCHED = 50_000_000  # bytes of a file that is searched for tokens before a command may open it
+START = 512  # bytes that tell what kind of file it is
+# In programs, strings run into each other and look like tokens, and a build must be able to replace them. In
+# compressed files, no token can be seen.
+NOT_SEARCHED = re.compile(
+    rb"\x7fELF|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe|MZ.\0|\0asm|!<arch>\n|rust\0|RSIC|BC\xc0\xde|..\r\n[\0-\x03]\0\0\0"
+    rb"|PK\x03\x04|\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|\x89PNG|\xff\xd8\xff|RIFF....WEBP|\0...ftyp|wOF.\0",
+    re.S,
+)
+ENCODED = re.compile(r"[\w-]{40}", re.A)  # far inside such data, a token's prefix is chance
 
 # Each pattern starts with a literal, which makes it fast, and its group is what gets masked.
 FORMATS = tuple(
@@ -23,7 +33,7 @@ FORMATS = tuple(
         r"(whsec_[A-Za-z0-9]{24,})",
         r"(npm_[A-Za-z0-9]{30,})",
         r"(pypi-Ag[\w-]{30,})",
-        r"(hf_[A-Za-z0-9]{30,})",
+        r"(hf_(?<![A-Za-z0-9]hf_)[A-Za-z0-9]{30,})",
         r"(lin_api_[A-Za-z0-9]{30,})",
         r"(SG\.[\w-]{22}\.[\w-]{43})",
         r"(AGE-SECRET-KEY-1[A-Z0-9]{50,})",
@@ -56,7 +66,7 @@ def is_key_file(name: str) -> bool:
 
 def is_searched(data: bytes) -> bool:
     """Return whether a file with this content would be masked for commands."""
-    return len(data) <= MAX_SEARCHED and b"\0" not in data
+    return len(data) <= MAX_SEARCHED and not NOT_SEARCHED.match(data)
 
 
 def spans(text: str, path: PurePath | str = "", with_urls: bool = False) -> list[tuple[int, int]]:
@@ -71,11 +81,31 @@ def spans(text: str, path: PurePath | str = "", with_urls: bool = False) -> list
     return merged
 
 
-def mask(text: str, path: PurePath | str = "", with_urls: bool = False) -> str:
-    for start, end in reversed(spans(text, path, with_urls)):
-        text = text[:start] + MASK + text[end:]
-    return text
+def mask(text: str, path: PurePath | str = "", with_urls: bool = False, keeps_length: bool = False) -> str:
+    parts, done = [], 0
+    for start, end in spans(text, path, with_urls):
+        parts += [text[done:start], MASK.ljust(end - start, "*")[: end - start] if keeps_length else MASK]
+        done = end
+    return "".join([*parts, text[done:]])
+
+
+def in_file(data: bytes, path: PurePath | str = "") -> set[str]:
+    """Return the credentials in a file of any kind."""
+    if not is_searched(data):
+        return set()
+    text = _as_text(data)[0]
+    found = spans(text, path)
+    return {text[start:end] for start, end in found if start < 40 or not ENCODED.match(text, start - 40, start)}
 
 
 def mask_bytes(data: bytes, path: PurePath | str = "") -> bytes:
-    return mask(data.decode("latin-1"), path).encode("latin-1")
+    """Mask a file. A binary one keeps its length, so that a database can still be read."""
+    text, encoding = _as_text(data)
+    return mask(text, path, keeps_length="\0" in text).encode(encoding, "surrogatepass")
+
+
+def _as_text(data: bytes) -> tuple[str, str]:
+    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "latin-1")
+    with suppress(UnicodeError):
+        return data.decode(encoding, "surrogatepass"), encoding
+    return data.decode("latin-1"), "latin-1"

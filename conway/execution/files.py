@@ -115,7 +115,8 @@ def edit(folder: Path, mask: Callable[[str], str], path: str, old: str, new: str
         raise Refused(f"`old` does not occur in {path}.{_nearest(mask(text), old)}")
     edited = _unmask(text.replace(old, new), hidden, target) if hidden else text.replace(old, new)
     after = edited.encode(encoding, errors)
-    if hidden and _kind(after) != _kind(data):
+    is_uncovered = hidden and credentials.in_file(data, target) - credentials.in_file(after, target)
+    if is_uncovered or (hidden and _kind(after) != _kind(data)):
         raise Refused(f"That would make {path} a kind of file in which its credential cannot be masked")
     workdir.write(folder, path, after)
     known_tokens.note(folder, new)
@@ -123,8 +124,8 @@ def edit(folder: Path, mask: Callable[[str], str], path: str, old: str, new: str
     return f"Edited {path} at line {line}"
 
 
-def _kind(data: bytes) -> tuple[bool, str, str | None]:
-    return credentials.is_searched(data), _encoding(data), media_type(data)
+def _kind(data: bytes) -> tuple[str, str | None]:
+    return _encoding(data), media_type(data)
 
 
 def _unmask(text: str, hidden: list[str], target: Path) -> str:

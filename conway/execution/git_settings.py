@@ -10,6 +10,7 @@ PLAIN = re.compile(
     r"|core\.(repositoryformatversion|filemode|ignorecase|precomposeunicode|symlinks|autocrlf|eol|sparsecheckout(cone)?)"
     r"|remote\.[\w.-]+\.(url|fetch)|branch\.[\w./-]+\.(remote|merge)"
 )
+USUAL = re.compile(r"core\.(bare|logallrefupdates)|remote\.[\w.-]+\.(mirror|tagopt)")  # git does without them
 ADDRESS = re.compile(r"(https?://|ssh://|git://|/|\w+@)\w[^\s]*")
 
 Pairs = list[tuple[str, str]]
@@ -19,6 +20,10 @@ def parse(listing: str) -> Pairs:
     """Read the output of `git config --list -z`."""
     entries = (entry.partition("\n") for entry in listing.split("\0")[:-1])
     return [(key, value if has_value else "true") for key, has_value, value in entries]
+
+
+def is_harmless(key: str, value: str) -> bool:
+    return bool(USUAL.fullmatch(key) or plain([(key, value)]).strip())
 
 
 def plain(pairs: Iterable[tuple[str, str]]) -> str:

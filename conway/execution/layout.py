@@ -1,9 +1,11 @@
 """What one command may see and change, whichever system enforces that."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from conway.execution import credentials
 from conway.execution.git.private import Private
 from conway.execution.protect import View
 from conway.execution.snapshot import Copy
@@ -49,17 +51,25 @@ class Plan:
     """All that a sandbox is built from. Two that have equal plans are the same."""
 
     given: Path
-    files: dict[str, tuple[bytes, int]] = field(default_factory=dict)  # in `given`, each with its mode
+    files: dict[str, bytes] = field(default_factory=dict)  # in `given`
     argv: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    masked: dict[str, tuple[Path, int]] = field(default_factory=dict)  # copies in `given`: of which file, at what ctime
     covered: list[int] = field(default_factory=list)  # the inodes of what it hides
 
-    def give(self, name: str, data: bytes, mode: int = 0o600) -> str:
-        self.files[name] = (data, mode)
+    def give(self, name: str, data: bytes) -> str:
+        self.files[name] = data
+        return f"{self.given}/{name}"
+
+    def give_masked(self, path: Path) -> str:
+        self.masked[name := f"masked-{len(self.masked)}"] = (path, path.stat().st_ctime_ns)
         return f"{self.given}/{name}"
 
     def write_files(self) -> None:
         self.given.mkdir(parents=True, exist_ok=True)
-        for name, (data, mode) in self.files.items():
-            (path := self.given / name).write_bytes(data)
-            path.chmod(mode)
+        for name, data in self.files.items():
+            (self.given / name).write_bytes(data)
+        for name, (path, _) in self.masked.items():
+            data = path.read_bytes() if os.access(path, os.R_OK) else b""
+            (self.given / name).write_bytes(credentials.mask_bytes(data, path))
+            (self.given / name).chmod(path.stat().st_mode & 0o777)

@@ -7,6 +7,7 @@ from typing import Any
 
 from conway.errors import Refused
 from conway.execution import files, restore, snapshot, survey, task_changes, workdir
+from conway.execution.tree import is_within
 from conway.settings.load import Config
 
 MAX_CHANGES = 40
@@ -19,6 +20,9 @@ def changes(config: Config, folder: Path, name: str) -> list[str] | None:
     """Describe the changes since a snapshot, one file each, or return None if they cannot be known."""
     if (found := snapshot.changes(config.home, folder, name)) is None:
         return None
+    # An install is named by its folder, or its many files would crowd out the work.
+    installs = {path for path in found if found.get(f"{path}/pyvenv.cfg") == "added" or path.endswith(".egg-info")}
+    found = {path: how for path, how in found.items() if not is_within(path.rpartition("/")[0], installs)}
     lines, room = [], MAX_SHOWN
     for path, how in list(found.items())[:MAX_CHANGES]:
         lines.append(f"File {how}: {path}")

@@ -1,24 +1,29 @@
 """Find what a command must not see or change in a workdir, at any depth: credentials, sockets and `.git`."""
 
 import os
+import re
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from conway.errors import Refused
-from conway.execution import credentials, known_tokens
+from conway.execution import credential_search, credentials, known_tokens
+from conway.execution.folder_watch import FolderWatch, Watches
 from conway.execution.workdir import is_hidden, is_read_only
 from conway.settings.home import Home
 
 SETTLES_IN = 2.0  # seconds in a tick of the coarsest file clock: a second change within one leaves the same time
 # Installed packages are vast and hold none of the owner's keys, so they are not searched for files to hide.
 PACKAGES = frozenset({"node_modules", "site-packages", "__pycache__"})
+WATCHED_FROM = 200  # files and folders
+KEY_FOLDERS = (".ssh", ".gnupg", ".aws", ".azure", ".kube", ".config/gcloud", ".config/gh")
+MAY_BE_KEY = re.compile(r"\.(pem|key)$", re.I)
 
 
 @dataclass(eq=False)
@@ -28,6 +33,11 @@ class Listing:
     hidden: list[str] = field(default_factory=list)
     frozen: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
+    heads: list[str] = field(default_factory=list)  # the folder itself, if it has an entry named HEAD
+    named: list[str] | None = None  # the files whose names suggest a credential, once that is asked
+    # What a search of its files found. It is kept only while a watch would tell of a change to one.
+    is_watched: bool = False
+    holding: list[str] | None = None
 
 
 class View(NamedTuple):
@@ -35,57 +45,71 @@ class View(NamedTuple):
     masked: set[Path]  # shown with their credentials masked
     gits: set[Path]  # each entry named `.git`
     frozen: set[Path]  # what those stand for, links followed
+    heads: Sequence[str] = ()  # the other folders that may be repositories
 
 
-def hidden_and_frozen(home: Home, workdir: Path) -> tuple[set[Path], set[Path]]:
-    try:
-        found = search(home, workdir)
-    except OSError as error:
-        raise Refused(f"The workdir cannot be searched for files to hide: {error}") from None
-    if str(workdir) in found[0]:
-        raise Refused(f"The workdir {workdir} cannot be read")
-    return _targets(workdir, found[0]), _targets(workdir, found[1])
+class Found(NamedTuple):
+    hidden: list[str]  # a folder that cannot be searched is hidden whole
+    gits: list[str]
+    heads: list[str]
+
+
+_watches: Watches[Listing] = Watches()
+
+
+def hidden(home: Home, workdir: Path) -> set[Path]:
+    return _targets(workdir, _found(_readable_listings(home, workdir)).hidden)
 
 
 def view(home: Home, workdir: Path, task: str = "", revealed: Sequence[str] = ()) -> View:
-    """Search the workdir. Its files are looked at anew for each `task`, and when their folder changes."""
-    try:
-        listings = list(_walk(home, workdir))
-    except OSError as error:
-        raise Refused(f"The workdir cannot be searched for files to hide: {error}") from None
-    hidden = [path for listing in listings for path in listing.hidden]
-    if str(workdir) in hidden:
-        raise Refused(f"The workdir {workdir} cannot be read")
-    suspects = [path for listing in listings for path in _suspects(listing, task)]
-    masked = {Path(path) for path in suspects if _holds_credential(path)}
+    """Search the workdir as it is now. What is committed is looked up anew for each `task`."""
+    found = _found(listings := _readable_listings(home, workdir))
+    masked = set(map(Path, _holding(listings)))
     masked = {path for path in masked if not any(fnmatch(str(path.relative_to(workdir)), glob) for glob in revealed)}
     masked = {path for path in masked if not known_tokens.are_all_known(home, workdir, path, task)}
-    gits = [path for listing in listings for path in listing.frozen]
-    return View(_targets(workdir, hidden), masked, set(map(Path, gits)), _targets(workdir, gits))
+    gits = found.gits
+    return View(_targets(workdir, found.hidden), masked, set(map(Path, gits)), _targets(workdir, gits), found.heads)
 
 
-@lru_cache(maxsize=20_000)
-def _suspects(listing: Listing, task: str) -> list[str]:
-    """Return the files of a folder to look at before each command. `task` only keys the cache."""
-    return [path for path in listing.files if credentials.SETTINGS.search(path) or _holds_credential(path)]
+def in_readable(home: Home, folder: Path, revealed: Sequence[str]) -> set[Path]:
+    """Return what to hide in a folder of `sandbox.read`: sockets, keys, and settings with a token.
+
+    Such a folder holds programs and may be vast, so only files whose names suggest a credential are read.
+    """
+    if not folder.is_dir():
+        return set()
+    found = _found(listings := _walk(home, folder))
+    for listing in listings:
+        if listing.named is None:
+            listing.named = [
+                path for path in listing.files if credentials.SETTINGS.search(path) or MAY_BE_KEY.search(path)
+            ]
+    named = [*(path for listing in listings for path in listing.named or ()), *(f"{git}/config" for git in found.gits)]
+    paths = _targets(
+        folder, [*found.hidden, *credential_search.holding(named), *(f"{folder}/{name}" for name in KEY_FOLDERS)]
+    )
+    globs = [os.path.expanduser(glob) for glob in revealed]
+    return {path for path in paths if not any(fnmatch(str(path), glob) for glob in globs)}
 
 
-def _holds_credential(path: str) -> bool:
+def _readable_listings(home: Home, workdir: Path) -> list[Listing]:
     try:
-        found = os.lstat(path)
-        is_searched = stat.S_ISREG(found.st_mode) and found.st_size <= credentials.MAX_SEARCHED
-        return is_searched and _search_file(path, found.st_ctime_ns, found.st_size)
-    except PermissionError:
-        return True  # a command could unlock it
-    except OSError:
-        return False
+        listings = _walk(home, workdir)
+    except OSError as error:
+        raise Refused(f"The workdir cannot be searched for files to hide: {error}") from None
+    if listings and str(workdir) in listings[0].hidden:
+        raise Refused(f"The workdir {workdir} cannot be read")
+    return listings
 
 
-@lru_cache(maxsize=100_000)
-def _search_file(path: str, *version: int) -> bool:
-    with open(path, "rb") as file:
-        data = file.read()
-    return credentials.is_searched(data) and bool(credentials.spans(data.decode("latin-1"), path))
+def _holding(listings: list[Listing]) -> set[str]:
+    """Return the files with a credential."""
+    unsearched = [listing for listing in listings if listing.holding is None]
+    found = credential_search.holding(path for listing in unsearched for path in listing.files)
+    for listing in unsearched:
+        if listing.is_watched:
+            listing.holding = [path for path in listing.files if path in found]
+    return found.union(path for listing in listings if listing.holding for path in listing.holding)
 
 
 def _targets(workdir: Path, names: Iterable[str]) -> set[Path]:
@@ -94,28 +118,50 @@ def _targets(workdir: Path, names: Iterable[str]) -> set[Path]:
     return {path for path in paths if workdir in path.parents and os.path.exists(path)}
 
 
-def search(home: Home, workdir: Path, in_packages: bool = False) -> tuple[list[str], list[str]]:
-    """The paths to hide and those to freeze. A folder that cannot be searched is hidden whole."""
-    listings = list(_walk(home, workdir, in_packages))
-    return [path for each in listings for path in each.hidden], [path for each in listings for path in each.frozen]
+def search(home: Home, workdir: Path, in_packages: bool = False) -> Found:
+    return _found(_walk(home, workdir, in_packages))
 
 
-def _walk(home: Home, workdir: Path, in_packages: bool = False) -> Iterator[Listing]:
-    folders, own_disk, settled = [str(workdir)], os.stat(home.path).st_dev, time.time() - SETTLES_IN
-    while folders:
-        folder = folders.pop()
-        try:
-            # The dot fails in a folder that may be listed but not entered, where nothing could be covered.
-            found = os.stat(f"{folder}/.")
-            # A folder's ctime moves with each new name in it, but a network or FUSE mount may not keep to that.
-            steady = found.st_dev == own_disk and found.st_ctime < settled
-            listing = _remembered(folder, (found.st_ino, found.st_ctime_ns)) if steady else _list(folder)
-        except FileNotFoundError:
-            continue
-        except PermissionError:
-            listing = Listing(hidden=[folder])
-        folders += listing.subfolders + listing.packages if in_packages else listing.subfolders
-        yield listing
+def _found(listings: list[Listing]) -> Found:
+    notable = [each for each in listings if each.hidden or each.frozen or each.heads]
+    return Found(
+        [path for each in notable for path in each.hidden],
+        [path for each in notable for path in each.frozen],
+        [path for each in notable for path in each.heads],
+    )
+
+
+def _walk(home: Home, top: Path, in_packages: bool = False) -> list[Listing]:
+    """Return the listing of each folder, beginning with `top`."""
+    folders, listings, own_disk = [str(top)], [], os.stat(home.path).st_dev
+    with _watches.of(str(top)) as watch:
+        known = watch.known if watch else {}
+        for folder in folders:
+            if listing := known.get(folder) or _look(folder, own_disk, watch):
+                listings.append(listing)
+                folders += listing.subfolders
+                if in_packages:
+                    folders += listing.packages
+    if not watch and sum(1 + len(listing.files) for listing in listings) > WATCHED_FROM and _watches.start(str(top)):
+        return _walk(home, top, in_packages) if top.is_dir() else []
+    return listings
+
+
+def _look(folder: str, own_disk: int, watch: FolderWatch[Listing] | None) -> Listing | None:
+    try:
+        is_watched = watch and watch.add(folder, os.stat(folder).st_dev)
+        # The dot fails in a folder that may be listed but not entered, where nothing could be covered.
+        found = os.stat(f"{folder}/.")
+        # A folder's ctime moves with each new name in it, but a network or FUSE mount may not keep to that.
+        steady = found.st_dev == own_disk and found.st_ctime < time.time() - SETTLES_IN
+        listing = _remembered(folder, (found.st_ino, found.st_ctime_ns)) if steady else _list(folder)
+    except FileNotFoundError:
+        return None
+    except PermissionError:
+        return Listing(hidden=[folder])
+    if watch and is_watched:
+        listing = watch.known[folder] = replace(listing, is_watched=True)
+    return listing
 
 
 @lru_cache(maxsize=30_000)
@@ -128,6 +174,8 @@ def _list(folder: str) -> Listing:
     listing = Listing()
     with os.scandir(folder) as entries:
         for entry in entries:
+            if entry.name.lower() == "head":
+                listing.heads = [folder]
             if is_hidden(entry.name) or _is_socket(entry):
                 listing.hidden.append(entry.path)
             elif is_read_only(entry.name):

@@ -71,7 +71,8 @@ class Repository:
                 paths.append(self.top / os.path.expanduser(value).removesuffix("/_"))
             elif re.fullmatch(r"include(if\..*)?\.path", key):
                 paths.append(self.common / os.path.expanduser(value))
-        return [path for path in map(Path.resolve, paths) if not path.is_relative_to(self.common)]
+        outside = [path for path in map(Path.resolve, paths) if not path.is_relative_to(self.common)]
+        return outside if ".git" in self.common.parts else [*outside, self.common]  # as a worktree's bare repository
 
     def borrowed(self) -> list[Path]:
         """Return the object folders of other repositories that this one relies on."""

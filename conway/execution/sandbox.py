@@ -13,7 +13,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
@@ -34,6 +34,7 @@ from conway.settings.load import Config
 
 ON_MAC = sys.platform == "darwin"
 MAX_ARGUMENT = 100_000  # bytes; Linux takes 131,072
+COVERED = re.compile("read-?only|resource busy", re.I)  # what programs say of a masked file
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 TRUST_VARIABLES = (
     "SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO",
@@ -113,6 +114,11 @@ class Confinement:
                 )
         if finished.exit_code in (126, 127) and (why := toolchains.missing_python(self.workdir, layout.toolchains)):
             self.notes.append(why)
+        if finished.exit_code and layout.view.masked and COVERED.search(finished.output):
+            names = sorted(str(path.relative_to(self.workdir)) for path in layout.view.masked)
+            self.notes.append(
+                f"Read-only for a credential, unless the owner lists it in sandbox.reveal: {', '.join(names[:10])}"
+            )
         return finished
 
     def warm(self) -> None:
@@ -199,7 +205,18 @@ class Confinement:
             gits = start.copies(home, workdir, view, for_git)
         else:
             gits = start.restore(home, workdir, view, self.snapshot, for_git)
-        return Layout(home, workdir, view, _toolchains(own, *self.settings.read), own, given, gits, self.copy)
+        return Layout(home, workdir, view, self._readable(own), own, given, gits, self.copy)
+
+    def _readable(self, own: Path) -> toolchains.Toolchains:
+        """Return what commands may read outside the workdir, and what is hidden in that."""
+        tools, settings = _toolchains(own, *self.settings.read), self.settings
+        if not settings.read:
+            return tools
+        named = {folder.resolve() for folder in settings.read}
+        found = {path for folder in named for path in protect.in_readable(self.home, folder, settings.reveal)} - named
+        ruled = found | {self.workdir, self.home.path, self.home.sockets}
+        hidden = [path for path in sorted(found) if ruled.isdisjoint(path.parents)]
+        return replace(tools, hidden=(*tools.hidden, *hidden))
 
     def _plan(self, layout: Layout, with_launcher: bool) -> Plan:
         from conway.execution.proxy import certificates

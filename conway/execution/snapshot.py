@@ -41,11 +41,13 @@ def store(home: Home, workdir: Path) -> AbstractContextManager[Store]:
 
 
 def warm(home: Home, workdir: Path, task: str) -> None:
-    """Store the files in the background, so that the first write has only to look for changes."""
+    """Store and search the files in the background, so that the first write has only to look for changes."""
 
     def capture() -> None:
         with suppress(Refused, OSError), store(home, workdir) as kept:
             kept.capture(home, workdir, task, MAX_FILES, MAX_BYTES)
+        with suppress(Refused):
+            protect.view(home, workdir)
 
     threading.Thread(target=capture, daemon=True, name="snapshot").start()
 
@@ -91,9 +93,7 @@ def close_missed_steps(kept: Store, task: str, now: Tree, is_over: Callable[[int
 
 def _between(before: Tree, after: Tree) -> Changes:
     old, new = before.entries, after.entries
-    if old == new:
-        return {}
-    differing = [path for path in old | new if old.get(path) != new.get(path)]
+    differing = [path for path, entry in new.items() if old.get(path) is not entry] + list(old.keys() - new.keys())
     foreign = _of_other_worktrees(before)
     same_repository = before.common_folder == after.common_folder
     return {
@@ -118,7 +118,7 @@ def _of_other_worktrees(tree: Tree) -> set[str]:
 
 def hidden(home: Home, workdir: Path) -> frozenset[str]:
     """Return the paths that the model may not see."""
-    paths = protect.hidden_and_frozen(home, workdir)[0]
+    paths = protect.hidden(home, workdir)
     return frozenset(str(path.relative_to(workdir) if path.is_relative_to(workdir) else path) for path in paths)
 
 

@@ -1,4 +1,7 @@
-"""One SQLite file for each workdir, which holds its listings, what each step changed, and each file's content once."""
+"""One SQLite file for each workdir, which holds its listings, what each step changed, and each file's content once.
+
+Git is not used, since it keeps neither modes nor empty folders, and would act on what the model wrote.
+"""
 
 import hashlib
 import json
@@ -88,17 +91,11 @@ class Store:
     def capture(self, home: Home, workdir: Path, task: str, max_files: int, max_bytes: int) -> Snapshot:
         """Store the folder as it is. Only new and changed files are read, and none if the folder is too large."""
         at, last = time.time(), self.get(LATEST)
-        tree = scan(home, workdir, max_files, last.tree if last else None)
+        tree = scan(home, workdir, max_files, last.tree if last else None, last.at if last else 0)
         if not tree.is_whole:
             return Snapshot(tree, "", at, has_files=False)
-        known, entries, unread = last.tree.entries if last else {}, tree.entries, []
-        for path, entry in entries.items():
-            if entry.content is None and entry.is_file:
-                old = known.get(path)
-                if last and old and old.content is not None and old[:4] == entry[:4] and _is_settled(old, last.at):
-                    entries[path] = old
-                else:
-                    unread.append(path)
+        entries = tree.entries
+        unread = [path for path, entry in entries.items() if entry.content is None and entry.is_file]
         fits = sum(entry.size for entry in entries.values()) <= max_bytes
         fits = fits and sum(entries[path].size for path in unread) <= shutil.disk_usage(home.path).free // 4
         for path in unread if fits else ():
@@ -184,7 +181,7 @@ class Store:
         return " ".join(digests)
 
     def _add_tree(self, tree: Tree) -> str:
-        digest = _digest((body := json.dumps(vars(tree))).encode())
+        digest = _digest((body := json.dumps(vars(tree), check_circular=False, separators=(",", ":"))).encode())
         self._db.execute("INSERT OR IGNORE INTO trees VALUES (?, ?)", (digest, body))
         return _remember(digest, tree)
 
@@ -205,12 +202,6 @@ def _remember(digest: str, tree: Tree) -> str:
     _last_read.clear()
     _last_read[digest] = tree
     return digest
-
-
-def _is_settled(entry: Entry, read_at: float) -> bool:
-    """Return whether the file was older than a tick of its clock when it was read, so that a change would show."""
-    tick = 0.02 if entry.changed % 10**7 else 2
-    return entry.changed / 1e9 < read_at - tick
 
 
 def _digest(data: bytes) -> str:

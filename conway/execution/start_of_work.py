@@ -5,17 +5,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from conway import registry
 from conway.context import StepContext
 from conway.core import places
+from conway.core.proof import request_began
 from conway.core.types import Step, StepKind, Task
 from conway.errors import Refused, Transient, Unanswered
 from conway.execution import shell
-from conway.interfaces import Intent
+from conway.interfaces import Intent, tool_of
 from conway.journal import steps, tasks
 from conway.journal.db import Journal
-
-NO_UNDO = "what this task changes cannot be undone"
 
 
 def keep(ctx: StepContext) -> None:
@@ -34,9 +32,14 @@ def protect(ctx: StepContext, intent: Intent) -> Intent:
         return intent
     name = None if has_written(ctx) else _name(ctx)
     problem = _look(ctx, "snapshot", task=key(journal, task), name=name, step=ctx.step.id)
-    if not problem or not is_owners_folder(journal, task) or went_on_without_undo(journal, task):
+    lacks_one = bool(problem) and is_owners_folder(journal, task)
+    must_ask = lacks_one and not went_on_without_undo(journal, task)
+    if must_ask or ctx.step.asked:  # while it waited for the answer, a snapshot may have become possible
+        with journal.write():
+            journal.run("UPDATE steps SET lacks_snapshot = ? WHERE id = ?", lacks_one, ctx.step.id)
+    if not must_ask:
         return intent
-    why = f"{NO_UNDO}: no snapshot of {task.workdir} can be taken, as {problem}"
+    why = f"what this task changes cannot be undone: no snapshot of {task.workdir} can be taken, as {problem}"
     return replace(
         intent,
         needs_approval=f"{intent.needs_approval}, and {why}" if intent.needs_approval else why,
@@ -76,8 +79,8 @@ def writers(journal: Journal, task: Task) -> list[Step]:
 
 
 def writes_files(step: Step) -> bool:
-    tool = registry.tool(step.tool)
-    writes = step.tool in ("write", "edit") or step.args.get("save_to") or (tool and tool.runs_models_shell)
+    tool = tool_of(step)
+    writes = tool.writes_files or tool.runs_models_shell or step.args.get("save_to")
     return step.author == "model" and bool(writes)
 
 
@@ -86,8 +89,8 @@ def is_owners_folder(journal: Journal, task: Task) -> bool:
 
 
 def went_on_without_undo(journal: Journal, task: Task) -> bool:
-    sql = "SELECT 1 FROM tasks JOIN steps ON task_id = tasks.id WHERE root_id = ? AND intent_at AND instr(asked, ?) > 0"
-    return bool(journal.value(sql, task.root_id, NO_UNDO))
+    sql = "SELECT 1 FROM tasks JOIN steps ON task_id = tasks.id WHERE root_id = ? AND intent_at AND lacks_snapshot"
+    return bool(journal.value(sql, task.root_id))
 
 
 def key(journal: Journal, task: Task) -> str:
@@ -136,8 +139,8 @@ def _look(ctx: StepContext, operation: str, **args: Any) -> Any:
 
 
 def _began(ctx: StepContext) -> int:
-    sql = "SELECT coalesce(max(n), 0) FROM steps WHERE task_id = ? AND tool = ?"
-    return int(ctx.rt.journal.value(sql, ctx.task.id, StepKind.FOLLOW_UP))
+    owners = "SELECT * FROM steps WHERE task_id = ? AND author = 'owner'"  # the rest may be long, and has no request
+    return request_began(ctx.rt.journal.all(Step, owners, ctx.task.id))
 
 
 def _name(ctx: StepContext) -> str:

@@ -3,9 +3,10 @@
 import os
 import re
 import stat
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -13,6 +14,7 @@ from conway.execution import protect
 from conway.settings.home import Home
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
+REBUILT = CACHES | protect.PACKAGES
 CACHE_TAG = "CACHEDIR.TAG"  # cargo, uv and others put it in a folder that they can make again
 GIT_STORES = frozenset({"objects", "lfs", "reftable"})
 KEPT_REFS = "/refs/conway/kept/"  # the commits that the model's git would otherwise have lost
@@ -21,6 +23,9 @@ LEFT_OUT = "left out"  # the content of a folder that is not looked into
 UNREADABLE = "unreadable"
 PACKED_REF = re.compile(r"^([0-9a-f]{40,64}) (refs(?:/[^\s/.\0][^\s/\0]*)+)$", re.M)
 MAX_PACKED_REFS = 50_000_000  # bytes
+FINE_TICK, COARSE_TICK = 20_000_000, 2_000_000_000  # of a file clock, in nanoseconds
+
+Items = dict[str, os.DirEntry[str]]
 
 
 class Entry(NamedTuple):
@@ -85,34 +90,50 @@ def open_file(path: str) -> BinaryIO:
     return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
-def scan(home: Home, workdir: Path, limit: int, known: Tree | None = None) -> Tree:
-    """List a folder. A subfolder that `known` looked into is not left out for a tag that was put there since."""
+def scan(home: Home, workdir: Path, limit: int, known: Tree | None = None, read_at: float = 0) -> Tree:
+    """List a folder. A subfolder that `known` looked into is not left out for a tag that was put there since.
+
+    If the files of `known` were read, at `read_at`, those that have not changed keep their content.
+    """
     tree = Tree({}, *_git_folders(home, workdir))
     earlier = known.entries if known else {}
-    folders = [""]
+    add = partial(_add, tree, earlier, int(read_at * 1e9))
+    folders, top = [""], str(workdir)
     if tree.common_folder.startswith("/"):
         tree.entries[tree.common_folder] = Entry(stat.S_IFDIR | 0o700)
         folders.append(tree.common_folder)
     while folders and tree.is_whole:
-        folder = folders.pop()
+        folder, handle = folders.pop(), None
+        path = folder if folder.startswith("/") else f"{top}/{folder}"
         try:
-            with os.scandir(os.path.join(workdir, folder)) as found:
+            handle = os.open(path, os.O_RDONLY | os.O_DIRECTORY)  # then no `stat` has to look up a whole path
+            with os.scandir(handle) as found:
                 listing = {item.name: item for item in found}
-            was_listed = folder in earlier and earlier[folder].content != LEFT_OUT
             if root := tree.git_root(folder):
-                folders += _add_git(tree, folder, folder.removeprefix(root), listing)
-            elif folder and CACHE_TAG in listing and not was_listed:
+                folders += _add_git(tree, partial(add, folder, path), folder, path, folder.removeprefix(root), listing)
+            elif folder and CACHE_TAG in listing and (folder not in earlier or earlier[folder].content == LEFT_OUT):
                 tree.entries[folder] = tree.entries[folder]._replace(content=LEFT_OUT)
             else:
-                folders += _add(tree, folder, listing, CACHES | protect.PACKAGES)
+                folders += add(folder, path, listing, REBUILT)
         except OSError:
             if folder:
                 tree.entries[folder] = tree.entries[folder]._replace(content=UNREADABLE)
+        finally:
+            if handle is not None:
+                os.close(handle)
         tree.is_whole = len(tree.entries) <= limit
     return tree
 
 
-def _add(tree: Tree, folder: str, listing: dict[str, os.DirEntry[str]], left_out: Container[str]) -> list[str]:
+def _add(
+    tree: Tree,
+    earlier: dict[str, Entry],
+    read_at: int,
+    folder: str,
+    path: str,
+    listing: Items,
+    left_out: Container[str],
+) -> list[str]:
     """Add a folder's entries, and return the subfolders to look into."""
     prefix, entries, subfolders = folder and f"{folder}/", tree.entries, []
     for name, item in listing.items():
@@ -120,34 +141,39 @@ def _add(tree: Tree, folder: str, listing: dict[str, os.DirEntry[str]], left_out
             found = item.stat(follow_symlinks=False)
         except FileNotFoundError:
             continue
-        mode = found.st_mode
+        mode, inner = found.st_mode, prefix + name
         if stat.S_ISREG(mode):
-            entries[prefix + name] = Entry(mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            old, now = earlier.get(inner), (mode, found.st_size, found.st_mtime_ns, changed := found.st_ctime_ns)
+            # Only if it was older than a tick of its clock when it was read would a change since then show.
+            is_settled = changed < read_at - (FINE_TICK if changed % 10**7 else COARSE_TICK)
+            entries[inner] = old if old and is_settled and old[:4] == now else Entry(*now)
         elif stat.S_ISLNK(mode):
-            entries[prefix + name] = Entry(mode, content=os.readlink(item))
+            entries[inner] = Entry(mode, content=os.readlink(f"{path}/{name}"))
         elif not stat.S_ISDIR(mode):
-            entries[prefix + name] = Entry(mode)
+            entries[inner] = Entry(mode)
         elif name in left_out:
-            entries[prefix + name] = Entry(mode, content=LEFT_OUT)
+            entries[inner] = Entry(mode, content=LEFT_OUT)
         else:
-            entries[prefix + name] = Entry(mode)
-            subfolders.append(prefix + name)
+            entries[inner] = Entry(mode)
+            subfolders.append(inner)
     return subfolders
 
 
-def _add_git(tree: Tree, folder: str, inner: str, listing: dict[str, os.DirEntry[str]]) -> list[str]:
+def _add_git(
+    tree: Tree, add: Callable[[Items, Container[str]], list[str]], folder: str, path: str, inner: str, listing: Items
+) -> list[str]:
     """Add a folder of git's. Objects and reflogs stay out, so that no undo loses a commit; the stash's list is in."""
     in_refs = "/refs/" in f"{inner}/"
     if inner.endswith(("/logs", "/logs/refs")) and "/refs/" not in inner:
-        return _add(tree, folder, {name: listing[name] for name in ("refs", "stash") if name in listing}, ())
+        return add({name: listing[name] for name in ("refs", "stash") if name in listing}, ())
     packed = None if in_refs else listing.pop("packed-refs", None)
-    subfolders = _add(tree, folder, listing, () if in_refs else GIT_STORES)
+    subfolders = add(listing, () if in_refs else GIT_STORES)
     if packed:
-        for value, name in PACKED_REF.findall(_text(packed.path, MAX_PACKED_REFS)):
+        for value, name in PACKED_REF.findall(_text(f"{path}/packed-refs", MAX_PACKED_REFS)):
             tree.entries[f"{folder}/{name}"] = Entry(REF, content=value)  # a loose one is listed later, and wins
     for name, item in listing.items():
         if (in_refs or name == "HEAD") and item.is_file(follow_symlinks=False):
-            tree.entries[f"{folder}/{name}"] = Entry(REF, content=_text(item.path, 1000))
+            tree.entries[f"{folder}/{name}"] = Entry(REF, content=_text(f"{path}/{name}", 1000))
     return subfolders
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from conway.errors import Refused
-from conway.execution import credentials, repository
+from conway.execution import credentials, lookalike, repository
 from conway.journal import workdirs
 from conway.journal.db import Journal
 from conway.settings.home import Home
@@ -63,7 +63,7 @@ def confine(workdir: Path, name: str, writing: bool = False) -> Path:
     parts = (*path.relative_to(workdir).parts, *Path(name).parts[-1:])
     if any(is_hidden(part) or is_read_only(part) for part in parts):
         raise Refused(f"{name} is protected")
-    if writing and _is_git_program(workdir, path):
+    if writing and (_is_git_program(workdir, path) or _makes_lookalike(workdir, path)):
         raise Refused(f"{name} is protected: git on the host runs it, or reads its settings from it")
     if any(link.resolve() == path for link in workdir.glob(".env*") if is_hidden(link.name)):
         raise Refused(f"{name} is protected")
@@ -79,6 +79,11 @@ def _is_git_program(workdir: Path, path: Path) -> bool:
     with suppress(Refused):
         return any(workdir in each.parents and path.is_relative_to(each) for each in real.programs(real.settings()))
     return False
+
+
+def _makes_lookalike(workdir: Path, path: Path) -> bool:
+    parts = [part for part in (path, *path.parents) if part.name.lower() in lookalike.PARTS and workdir in part.parents]
+    return any(lookalike.is_one(part.parent, adding=part.name) for part in parts)
 
 
 def read(workdir: Path, name: str, limit: int) -> bytes:

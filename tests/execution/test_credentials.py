@@ -1,12 +1,15 @@
 """Credentials in the workdir do not reach the model, and its changes do not destroy them."""
 
 import base64
+import socket
+import sqlite3
+from contextlib import chdir, closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conway.execution import credentials, files
+from conway.execution import credential_search, credentials, files
 from conway.execution.credentials import MASK
 from tests.support.sandboxed import on_host
 from tests.support.standins.model import bash, call, plan
@@ -61,11 +64,12 @@ def test_an_edit_keeps_a_credential_and_cannot_guess_or_uncover_it(project, work
         call("edit", path="settings.py", old="ghp_C", new="C"),
         call("edit", path=".npmrc", old="_authToken", new="plain"),
         call("edit", path="settings.py", old="DEBUG", new="GIF89a"),
-        call("edit", path="settings.py", old="DEBUG", new="é" * 130_000),
+        call("edit", path="settings.py", old="DEBUG", new="!<arch>\n"),
+        call("edit", path="settings.py", old=MASK, new="a" * 40 + MASK),
         call("write", path="settings.py", content=f'TOKEN = "{MASK}"'),
     ]
     model.script(*edits, "BLOCKED: no")
-    assert [step.ok for step in work("Edit")[1][:6]] == [True] + [False] * 5
+    assert [step.ok for step in work("Edit")[1][:7]] == [True] + [False] * 6
     assert (project / "settings.py").read_text() == f'DEBUG = False\nKEY = "{TOKEN}"\n'
     assert (project / ".npmrc").read_text() == FILES[".npmrc"]
 
@@ -78,6 +82,62 @@ def test_a_test_with_a_committed_token_can_be_run_changed_and_committed(conway, 
     assert CANARY not in box("cat check.sh")
     check.write_text(f"{check.read_text()}U=ghp_{'Owners' * 6}\n")
     assert "srenwO" not in box("rev check.sh")
+
+
+def test_large_binary_and_utf16_files_are_masked_and_still_of_use(conway, box):
+    (conway.work / "app.log").write_text("line\n" * 200_000 + f"{TOKEN}\nlast\n")
+    (conway.work / "notes.txt").write_text(f"Use {TOKEN}", "utf-16")
+    with closing(sqlite3.connect(conway.work / "app.db")) as db:
+        db.executescript(f"CREATE TABLE t (a, b); INSERT INTO t VALUES ('github', '{TOKEN}'), ('plain', 'text')")
+    assert box("cat * | tr -d '\\0' | grep -ac Canary; tail -1 app.log", code=0) == "0\nlast\n"
+    query = "import sqlite3; print(*sqlite3.connect('app.db').execute('SELECT a FROM t'))"
+    assert box(f'python3 -c "{query}"') == "('github',) ('plain',)\n"
+    assert "sandbox.reveal: app.db, app.log" in box("echo more >> app.log", code=1)
+
+
+def test_programs_and_encoded_data_are_left_as_they_are(conway, box):
+    (conway.work / "program").write_bytes(b"\x7fELF\0" + TOKEN.encode())
+    (conway.work / "data").write_text(f"{'Zm9v' * 20}{TOKEN}")
+    box("rm program data")
+
+
+def test_a_command_cannot_crowd_a_large_file_out_of_the_search(conway, box, monkeypatch):
+    monkeypatch.setattr(credential_search, "MAX_READ", 300_000)
+    (conway.work / "large").write_text(f"old {TOKEN}{' ' * 260_000}")
+    box("yes | head -c 260000 > junk")
+    files.edit(conway.work, str, "large", "old", "new")
+    assert box("grep -c Canary large", code=1) == "0\n"
+
+
+@pytest.mark.parametrize("others", [0, 300], ids=["small workdir", "watched workdir"])
+def test_what_the_owner_changes_between_commands_is_noticed(conway, box, others):
+    on_host(conway.work, f"mkdir -p a/b c/b; echo plain > a/b/f; touch $(seq 0 {others})")
+    box("true")
+    for change in (
+        f"echo {TOKEN} >> a/b/f",
+        f"echo {CANARY} > c/b/.env",
+        "mv a d; mv c a",
+        f"mv a/b e; mkdir a/b; echo {TOKEN} > a/b/g",
+        f"rm -r a; mkdir -p a/b; echo {CANARY} > a/b/id_rsa",
+        f"cd ..; mv work old; mkdir -p work/d/b; echo {TOKEN} > work/d/b/h",
+    ):
+        on_host(conway.work, change)
+        assert box("grep -rl Canary .", code=1) == "", change
+    assert "lost 1 of" in box("cd d/b; git init -q; git config core.fsmonitor ./run")
+
+
+def test_sockets_and_keys_in_a_readable_folder_are_hidden(conway, box):
+    (tools := conway.user / "tools").mkdir()
+    conway.configure('[sandbox]\nread = ["~/tools"]\nreveal = ["~/tools/*/test.pem"]')
+    assert box(f"ls {tools}") == ""
+    (tools / "deploy").mkdir()
+    for name in (".npmrc", ".env", "deploy/id_ed25519", "deploy/server.pem"):
+        (tools / name).write_text(FILES[name])
+    (tools / "deploy/test.pem").write_text(FILES["deploy/server.pem"])
+    on_host(tools, f"git init -q; git remote add origin https://me:{CANARY}@example.com/a.git; git branch -m trunk")
+    with socket.socket(socket.AF_UNIX) as listener, chdir(tools):
+        listener.bind("agent")
+        assert box(f"cd {tools}; test ! -S agent && grep -rl Canary .") == "./deploy/test.pem\n"
 
 
 def test_a_token_that_the_model_made_up_is_committed(conway, box):

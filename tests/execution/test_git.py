@@ -89,6 +89,9 @@ PLANTS = {
     "nested": "git -C sub init -q; git -C sub config core.fsmonitor $PWD/run; cp run sub/.git/hooks/pre-commit",
     "locked": "git -C sub init -q; git -C sub config core.fsmonitor $PWD/run; chmod 500 sub/.git; chmod 300 sub",
     "pointer": "git init -q --separate-git-dir other sub; git -C sub config core.fsmonitor $PWD/run",
+    "lookalike": (
+        "git init -q x; git -C x config core.fsmonitor $PWD/run; git -C x config core.worktree .; mv x/.git/* sub"
+    ),
     "rebase": "mkdir .git/rebase-merge; echo exec $PWD/run > .git/rebase-merge/git-rebase-todo; git tag x",
 }
 
@@ -113,6 +116,42 @@ def test_the_owners_hooks_in_the_workdir_cannot_be_changed_and_their_filters_do_
     with pytest.raises(Refused, match="git on the host runs it"):
         files.write(repo, ".hooks/pre-commit", "true")
     assert not ran.exists()
+
+
+@pytest.mark.parametrize(
+    ("folder", "texts"),
+    [
+        ("bare", ["git init -q --bare bare; cp run bare/hooks/update"]),
+        (".envx", ["git init -q --bare .envx; git -C .envx config core.pager ./run"]),
+        ("node_modules/b", ["git init -q --bare node_modules/b; git -C node_modules/b config alias.s '!./run'"]),
+        ("b", ["git init -q --bare b", "rm b/HEAD; cp run b/hooks/update", "cp .git/HEAD b"]),
+        ("w", ["git init -q --bare b; rm b/HEAD; mkdir w; cp .git/HEAD w; echo ../b > w/commondir"]),
+        ("owners", ["echo true >> owners/hooks/update"]),
+    ],
+)
+def test_git_on_the_host_takes_no_folder_with_the_models_hooks_or_settings_for_a_repository(repo, box, folder, texts):
+    on_host(repo, "touch run; git init -q --bare owners; cp run owners/hooks/update")
+    assert "HEAD.disabled" in list(map(box, texts))[-1]
+    assert on_host(repo / folder, "git rev-parse --absolute-git-dir") == str(repo / ".git")
+    assert (repo / "owners/HEAD").exists() == (folder != "owners")
+
+
+def test_plain_bare_repositories_work_and_write_cannot_make_one(repo, box):
+    on_host(repo, "git init -q --bare owners; git -C owners config alias.s status")
+    assert box("git clone -q --mirror . mine; git push -q owners main") == ""
+    assert box("git -C mine log --format=%s; git -C owners log --format=%s; rm -r mine") == "First\nFirst\n"
+    for name in ("HEAD", "config", "objects/x"):
+        files.write(repo, f"new/{name}", "text")
+    for name in ("new/refs/x", "new/commondir", "owners/config", "owners/hooks/update"):
+        with pytest.raises(Refused, match="git on the host"):
+            files.write(repo, name, "text")
+
+
+def test_the_bare_repository_behind_a_worktree_is_changed_only_through_git(conway, box):
+    on_host(conway.work, "git init -q x; git -C x commit -qm A --allow-empty; git clone -q --bare x .bare")
+    on_host(conway.work, "git -C .bare worktree add -q ../tree main")
+    assert box("! (echo >> .bare/config) 2>&- && git -C tree commit -qm B --allow-empty") == ""
+    assert on_host(conway.work, "git -C tree log -1 --format=%s") == "B"
 
 
 def test_a_repository_that_a_command_makes_keeps_its_history(conway, box):
@@ -162,6 +201,15 @@ def test_what_the_owner_adds_or_moves_meanwhile_is_left_alone(repo, box, meanwhi
     assert (repo / "tree/.git").is_file() and (repo / "module/.git").is_file()
     assert on_host(repo, "git -C new config alias.s") == "status"
     assert "was removed" in box(f"mkdir fake; echo 'gitdir: {repo}/.git/worktrees/tree' > fake/.git")
+
+
+def test_a_clone_that_the_owner_makes_meanwhile_keeps_the_hooks_of_their_template(conway, repo, box, meanwhile):
+    on_host(conway.user, "mkdir -p template/hooks; echo true > template/hooks/pre-push; chmod +x template/hooks/*")
+    on_host(conway.user, "git config --global init.templateDir ~/template")
+    meanwhile("git clone -q . one")
+    assert box("true") == "" and on_host(repo, "test -x one/.git/hooks/pre-push && echo kept")
+    assert "set-aside" in box("git init -q two; echo false > two/.git/hooks/pre-push")
+    assert not (repo / "two/.git/hooks").exists()
 
 
 def test_a_commit_waits_for_the_lock_of_the_owners_editor(repo, box, monkeypatch):

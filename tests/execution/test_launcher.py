@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from conway.errors import Refused
-from conway.execution import bubblewrap, launcher, sandbox
+from conway.execution import bubblewrap, launcher, process, sandbox
 from conway.execution.command import ShellCommand
 from conway.settings.home import Home
 from tests.support.harness import until
@@ -86,6 +86,19 @@ def test_without_perl_commands_still_run_and_leave_nothing(conway, box, monkeypa
     monkeypatch.setattr(launcher, "prctl_number", lambda: None)
     assert box(f"(exec -a {conway.work}/left sleep 600 &); echo ran; exit 3", code=3) == "ran\n"
     assert not sandboxes_in(conway.work)
+
+
+def test_a_command_is_on_record_before_it_starts(conway, open_runtime, monkeypatch):
+    """So recovery finds one whose worker died before it could note the process id."""
+    rt, ran = open_runtime(), conway.work / "ran"
+
+    def recover(*_):
+        until(ran.exists)
+        process.end_running(rt.home, "dead")
+
+    monkeypatch.setattr(process, "note_leader", recover)
+    command = ShellCommand(rt.config, "touch ran; sleep 600", 30, conway.work, "dead", lambda: False)
+    assert command.on_host({}, by_owner=True).exit_code == 137
 
 
 KILLED = """

@@ -112,7 +112,7 @@ def test_a_folder_is_searched_again_only_once_it_has_changed(tmp_path, monkeypat
     (work / "a/b").mkdir(parents=True)
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
     for _ in range(2):  # a change within the same tick of the disk's clock would not show
-        assert protect.search(home, work) == ([], [])
+        assert protect.search(home, work) == ([], [], [])
     assert len(listed) == 6
     monkeypatch.setattr(protect, "SETTLES_IN", 0.05)
     until(lambda: time.time() > (work / "a/b").stat().st_ctime + 0.05)
@@ -120,7 +120,7 @@ def test_a_folder_is_searched_again_only_once_it_has_changed(tmp_path, monkeypat
     listed.clear()
     (work / "a/b/.env").touch()
     os.utime(work / "a/b", (0, 0))
-    assert protect.search(home, work) == ([str(work / "a/b/.env")], []) and listed == [str(work / "a/b")]
+    assert protect.search(home, work) == ([str(work / "a/b/.env")], [], []) and listed == [str(work / "a/b")]
 
 
 @pytest.mark.parametrize("folder", ["user", ".", "user/.conway/run"])

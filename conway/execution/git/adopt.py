@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,7 @@ DATA = frozenset({"HEAD", "objects", "refs", "packed-refs", "logs", "shallow"})
 
 
 def adopt(path: Path, set_aside: Path, lenders: dict[str, str]) -> str | None:
-    """Keep only its history and its plain settings. Return a note for the model if nothing could be kept.
+    """Keep only its history, its plain settings and the owner's usual hooks. Return a note on what else it had.
 
     The rest is moved to `set_aside`, in case it was the owner who made it while the command ran.
     `lenders` gives the real place of each folder of objects that the sandbox had, which a clone may borrow from.
@@ -31,6 +32,8 @@ def adopt(path: Path, set_aside: Path, lenders: dict[str, str]) -> str | None:
     for entry in list(path.iterdir()):
         if entry.name not in DATA | {"index"}:
             shutil.move(entry, set_aside)
+    lost = _put_back_usual_hooks(set_aside / "hooks", path / "hooks")
+    lost += [key for key, value in pairs if not git_settings.is_harmless(key, value)]
     if (path / "objects").is_dir():
         borrowed = [lenders[line] for line in text_of(path / "objects/info/alternates").split("\n") if line in lenders]
         scratch.remove(path / "objects/info")
@@ -39,7 +42,28 @@ def adopt(path: Path, set_aside: Path, lenders: dict[str, str]) -> str | None:
             (path / "objects/info/alternates").write_bytes(os.fsencode("\n".join(borrowed) + "\n"))
     (path / "config").write_bytes(os.fsencode(git_settings.plain(pairs)))
     _rebuild_index(path)
-    return None
+    if not lost:
+        return None
+    return (
+        f"The new repository {path.parent} lost {len(lost)} of its hooks and settings, which git on the host would "
+        f"obey. If the owner made it and not this command, tell them that those are in {set_aside}."
+    )
+
+
+def _put_back_usual_hooks(set_aside: Path, hooks: Path) -> list[str]:
+    """Keep the hooks that git's template gives to each clone of the owner's. Return the names of the others."""
+    names = [hook.name for hook in set_aside.glob("*") if hook.suffix != ".sample"]
+    if not names:
+        return []
+    with tempfile.TemporaryDirectory() as fresh, suppress(GitFailed):
+        template = {name: value for name, value in os.environ.items() if name == "GIT_TEMPLATE_DIR"}
+        git("init", "-q", "--bare", cwd=Path(fresh), env=template)
+        for usual in Path(fresh, "hooks").glob("*"):
+            if usual.name in names and text_of(usual) == text_of(set_aside / usual.name) and not usual.is_dir():
+                hooks.mkdir(exist_ok=True)
+                shutil.copy(usual, hooks, follow_symlinks=False)
+                names.remove(usual.name)
+    return names
 
 
 def _rebuild_index(path: Path) -> None:

@@ -85,7 +85,8 @@ def _stash(log: str) -> dict[str, str]:
 
 
 def _refuse_other_worktrees(real: Repository, moved: set[str]) -> None:
-    for folder in (real.common, *real.common.glob("worktrees/*")):
+    main = [] if real.own == real.common or ("core.bare", "true") in real.settings() else [real.common]
+    for folder in (*main, *real.common.glob("worktrees/*")):
         if folder != real.own and (name := text_of(folder / "HEAD").removeprefix("ref:").strip()) in moved:
             raise GitFailed(f"{name} is checked out in another worktree, so it may not be changed from here")
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from conway.execution import protect
+from conway.execution import lookalike, protect
 from conway.execution import workdir as workdirs
 from conway.execution.git.adopt import adopt
 from conway.execution.git.collect import collect
@@ -31,6 +31,7 @@ def session(
         "at": time.time(),
         "gits": [_identity(path) for path in view.gits],
         "hidden": [str(path) for path in view.hidden],
+        "lookalikes": [lookalike.stamp(folder) for folder in map(Path, view.heads) if lookalike.is_one(folder)],
         "absent": [name for name in programs if not os.path.lexists(name)],
         "copies": [str(copy.real.top) for copy in copies],
         "lenders": {str(copy.objects_inside): str(copy.real.common / "objects") for copy in copies},
@@ -51,11 +52,11 @@ def finish(home: Home, workdir: Path, own: Path) -> list[str]:
     if not (text := text_of(own / "running.json")):
         return []
     record = json.loads(text)
-    hidden, gits = protect.search(home, workdir, in_packages=True)
-    for folder in set(hidden) - set(record["hidden"]):
-        gits += _gits_in(folder)
+    hidden, gits, heads = protect.search(home, workdir, in_packages=True)
+    for found in (found for folder in set(hidden) - set(record["hidden"]) for found in _gits_in(folder)):
+        (gits if workdirs.is_read_only(os.path.basename(found)) else heads).append(found)
     made = [path for path in map(Path, gits) if _is_the_commands(path, record)]
-    notes = []
+    notes = [lookalike.disarm(folder) for folder in map(Path, heads) if _is_new_lookalike(folder, record)]
     for path in sorted(made, reverse=True):
         path.parent.chmod(path.parent.stat().st_mode | stat.S_IRWXU)
         notes.append(adopt(path, own / "set-aside" / uuid.uuid4().hex, record["lenders"]))
@@ -70,6 +71,13 @@ def _is_the_commands(path: Path, record: dict[str, Any]) -> bool:
     if not os.path.lexists(path) or _identity(path) in record["gits"] or _is_registered(path, record):
         return False
     return path.is_symlink() or workdirs.changed_since(path, record["at"])
+
+
+def _is_new_lookalike(folder: Path, record: dict[str, Any]) -> bool:
+    """Those among installed packages are not in the record, and so count if the command changed them."""
+    if not lookalike.is_one(folder) or lookalike.stamp(folder) in record.get("lookalikes", ()):
+        return False
+    return protect.PACKAGES.isdisjoint(folder.parts) or workdirs.changed_since(folder, record["at"])
 
 
 def _identity(path: Path) -> str:
@@ -110,12 +118,12 @@ def _remove_program(workdir: Path, path: Path, own: Path) -> str | None:
 
 
 def _gits_in(folder: str) -> list[str]:
-    """Search a folder that a command has just locked, or given a hidden name."""
+    """Search a folder that a command has just locked, or given a hidden name, for `.git` and its lookalikes."""
     mode = os.lstat(folder).st_mode
     if not stat.S_ISDIR(mode):
         return []
     os.chmod(folder, mode | stat.S_IRWXU)
-    found = []
+    found = [folder] if lookalike.is_one(Path(folder)) else []
     for entry in list(os.scandir(folder)):
         found += [entry.path] if workdirs.is_read_only(entry.name) else _gits_in(entry.path)
     if found:

@@ -51,7 +51,8 @@ def save(home: Home, workdir: Path, snapshot: str) -> None:
     """Keep git's state beside a snapshot of the files, unless that is done."""
     if not (kept := scratch.place(home, f"git {snapshot}")).exists():
         kept.mkdir(parents=True)
-        copies(home, workdir, protect.view(home, workdir), kept)
+        if protect.search(home, workdir).gits or around(home, workdir):
+            copies(home, workdir, protect.view(home, workdir), kept)
 
 
 def restore(home: Home, workdir: Path, view: protect.View, snapshot: str | None, parent: Path) -> list[Private]:

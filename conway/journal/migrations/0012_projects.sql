@@ -26,3 +26,6 @@ CREATE TABLE linear_attachments (
     url         TEXT NOT NULL,
     is_attached INTEGER NOT NULL DEFAULT 0
 );
+
+-- The owner was asked to let it write to their folder with no snapshot, and so with no undo.
+ALTER TABLE steps ADD COLUMN lacks_snapshot INTEGER NOT NULL DEFAULT 0;
