@@ -48,6 +48,8 @@ def add(
         raise ConwayError("Give the job's id, then either what to do or --file")
     if (cron, every, at).count(None) != 2:
         raise ConwayError('Give exactly one of --cron, --every and --at, such as --cron "0 8 * * *" or --every 6h')
+    if remind and (file or model):
+        raise ConwayError("--remind only sends the message, so it takes neither --file nor --model")
     refuse_file_as_goal(message)
     rt = runtime()
     payload: dict[str, Any] = {"kind": "reminder" if remind else "agent_turn", "message": message}
@@ -130,7 +132,11 @@ def run(
         follow(rt, found.task_id, as_json, owns=True)
     if found.outcome == "error":
         raise ConwayError(f"Job {name} could not run: {found.detail}")
-    progress(f"The `when` command of {name} said not now. --force skips it.")
+    if found.outcome == "done":
+        progress(f"The reminder {name} is on its way.")
+        _warn_if_down(rt)
+    else:
+        progress(f"The `when` command of {name} said not now. --force skips it.")
     if as_json:
         emit(None)
 

@@ -16,12 +16,11 @@ def earnings(
     as_json: Json = False,
 ) -> None:
     """Show the income and the model cost of the paid endpoint."""
-    from datetime import date, timedelta
-
+    from conway.journal.views import last_days
     from conway.paid import sales
 
     rt = runtime()
-    found = sales.earnings(rt.journal, (date.fromisoformat(rt.today()) - timedelta(days - 1)).isoformat())
+    found = sales.earnings(rt.journal, last_days(rt.today(), days)[0].isoformat())
     if as_json:
         return emit(found)
     if not found["by_day"]:

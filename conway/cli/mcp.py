@@ -53,6 +53,9 @@ def add(
 
 
 def _entry(name: str, target: list[str], env: list[str], headers: list[str]) -> dict[str, Any]:
+    is_url = len(target) == 1 and "://" in target[0]
+    if (env and (is_url or not target)) or (headers and not is_url):
+        raise ConwayError("--env goes with a command, and --header with a URL")
     if not target and name == "browser":
         from conway.mcp import browser
 
@@ -61,7 +64,7 @@ def _entry(name: str, target: list[str], env: list[str], headers: list[str]) -> 
         raise ConwayError(f"Give a URL, or a command after --, as in: conway mcp add {name} -- uvx mcp-server-time")
     if not all(":" in header for header in headers):
         raise ConwayError("--header takes 'NAME: VALUE'")
-    if len(target) == 1 and "://" in target[0]:
+    if is_url:
         pairs = [header.split(":", 1) for header in headers]
         entry: dict[str, Any] = {"url": target[0], "headers": {key.strip(): text.strip() for key, text in pairs}}
     else:

@@ -70,7 +70,10 @@ def work(config: Config, name: str) -> None:
 
 
 def _announce(config: Config, name: str, me: Presence, leaving: bool = False) -> None:
-    """A name belongs to one machine at a time, or a task's steps would land in two places."""
+    """Renew this worker's claim to its name, or give the name up.
+
+    A name belongs to one machine at a time, or a task's steps would land in two places.
+    """
     client, key = line.connect(config.settings.broker_url), line.PRESENCE + name
     lasts = int(config.settings.worker.silence * 500)
     client.set(key, me.model_dump_json(), px=lasts, nx=True)

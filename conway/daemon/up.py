@@ -94,7 +94,7 @@ def _occupy(rt: Runtime) -> threading.Event:
 
 
 def down(home: Home) -> bool:
-    """Whether it was up. Returns once it has stopped."""
+    """Stop the cluster, wait until it has gone, and return whether it was up."""
     if not locks.cluster_is_up(home):
         return False
     os.kill(int(locks.cluster_lock(home).read_text()), signal.SIGTERM)

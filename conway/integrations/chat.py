@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from conway import registry
 from conway.context import Runtime
 from conway.core import reports
 from conway.core.types import Task
@@ -154,7 +155,8 @@ def wording(rt: Runtime, message: Message, task: Task | None) -> list[Span]:
     text = rt.mask(message.body or message.text)
     if message.kind == "waiting":
         return [Span(printable(text))]
-    by_model = task and (not task.is_routine or task.spec.steps[-1].tool == "ask_model")
+    last_tool = registry.tool(task.spec.steps[-1].tool) if task and task.is_routine else None
+    by_model = task and (not task.is_routine or (last_tool and last_tool.output_from == "model"))
     return markup.parse(text) if by_model and message.kind in ("done", "review", "notify") else [Span(text)]
 
 

@@ -103,7 +103,7 @@ def settle(journal: Journal, call_id: int, usd: float, usage: Usage, error: str 
 
 
 def lose(journal: Journal, call_id: int, error: str) -> None:
-    """The provider may have billed it, so it stays charged in full."""
+    """Mark a call as lost. It stays charged in full, since the provider may have billed it."""
     journal.update("calls", call_id, state="lost", error=error)
 
 

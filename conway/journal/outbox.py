@@ -173,7 +173,7 @@ def close(journal: Journal, message: Message, error: str | None = None) -> None:
 
 
 def mark_seen(journal: Journal, task_id: int) -> None:
-    """The owner has seen this task's state for themselves, so an unsent notice about it is stale."""
+    """Drop the unsent notices of a task's trouble, which the owner has seen for themselves."""
     journal.run(
         "UPDATE outbox SET closed_at = ? WHERE task_id = ? AND channel = ? AND closed_at IS NULL "
         "AND kind IN (SELECT value FROM json_each(?))",

@@ -85,7 +85,7 @@ def record(rt: Runtime, name: str, problem: str | None) -> None:
 
 
 def _key(rt: Runtime, name: str, server: Server, task_id: int | None) -> Hashable:
-    """Tasks share servers, but no task sees another's pages and cookies."""
+    """Return a connection's key. Tasks share servers, but no task sees another's pages and cookies."""
     return rt.home.path, name, server.model_dump_json(), task_id if server.browser else None
 
 

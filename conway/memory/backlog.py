@@ -12,7 +12,10 @@ def is_behind(journal: Journal) -> bool:
 
 
 def catch_up(journal: Journal, limit: int, pause: float = 0) -> None:
-    """Each task is a short transaction with a pause after it, so that steps get their turn at the journal."""
+    """Index the tasks that wait, and offer to pin any job that has become steady.
+
+    Each task is a short transaction with a pause after it, so that steps get their turn at the journal.
+    """
     for (task_id,) in journal.rows("SELECT task_id FROM memory_queue ORDER BY task_id LIMIT ?", limit):
         index.add(journal, task := tasks.get(journal, task_id))
         if task.job and task.state == "done":

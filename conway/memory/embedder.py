@@ -115,7 +115,7 @@ class Space:
         return tokenizer.compile(), onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
     def _vector(self, text: str) -> NDArray[np.float32]:
-        """One text at a time: a quantised model's output depends on the rest of its batch."""
+        """Embed one text. In a batch, a quantised model's output would depend on the others."""
         tokenizer, session = self._parts
         ids = np.array([tokenizer.encode(text.encode(errors="replace").decode()).ids], np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}

@@ -57,7 +57,7 @@ def add(journal: Journal, task: Task) -> None:
 
 
 def remove(journal: Journal, task_id: int) -> None:
-    """The goal goes too, unless another task has the same."""
+    """Take a task out of the indexes, with its goal unless another task has the same."""
     with journal.write():
         goal_id = journal.value("SELECT goal_id FROM memories WHERE task_id = ?", task_id)
         for table in ("memories", "memory_queue", "memory_notes"):

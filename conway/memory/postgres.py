@@ -38,7 +38,10 @@ class Mirror:
         return None
 
     def level(self, purge: bool = False) -> bool:
-        """The first call compares every row, and later ones add what is new."""
+        """Copy the journal's vectors to PostgreSQL, and return whether that worked.
+
+        The first call compares every row, and later ones add what is new.
+        """
         with self._guard():
             db = self._db()
             self._last = last = 0 if purge else self._last

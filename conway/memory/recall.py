@@ -90,7 +90,10 @@ def _lessons(rt: Runtime, asking: Task, found: Sequence[Match]) -> list[Task]:
 
 
 def _tell(rt: Runtime, asking: Task, step_id: int, found: Sequence[Task], room: int, query: str = "") -> str:
-    """Call it in the transaction that stores the text, so that `forget` knows of every copy."""
+    """Return the text about earlier tasks, and record that the asking task has a copy of them.
+
+    Call it in the transaction that stores the text, so that `forget` knows of every copy.
+    """
     journal, lines = rt.journal, []
     for task in found:
         if index.lesson(journal, task := tasks.get(journal, task.id)):
@@ -106,8 +109,9 @@ def _tell(rt: Runtime, asking: Task, step_id: int, found: Sequence[Task], room: 
 
 
 def account(task: Task, history: Sequence[Step], day: str, room: int, passage: str = "") -> str:
-    """One line, so that nothing in it can pass itself off as a step or as the owner.
+    """Describe an earlier task to the model.
 
+    One line, so that nothing in it can pass itself off as a step or as the owner.
     No model saw a routine's output, which may come from anywhere on the host, so none is shown it now.
     """
     seen = not task.is_routine

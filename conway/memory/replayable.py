@@ -33,7 +33,7 @@ def tokens(text: str) -> set[str]:
 
 
 def dated(text: str, given: str) -> str | None:
-    """The model is told the date, and a routine must not keep it."""
+    """Return a date in the text that the goal does not give. The model is told today's, which goes stale."""
     return next((f"the date {date}" for date in DATE.findall(text) if date not in given), None)
 
 

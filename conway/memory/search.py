@@ -31,7 +31,7 @@ class Match:
 
     @property
     def score(self) -> float:
-        """A few shared words say little, and all of them a lot, hence the power."""
+        """Return how well it matches. The power is there since a few shared words say little, and all of them a lot."""
         return max(self.close - UNRELATED, 0) + BY_WORDS * (0.9 * self.covered + 0.1 * self.alike) ** 4
 
 

@@ -156,7 +156,10 @@ def retry(rt: Runtime, task_id: int) -> str:
 
 
 def cancel(rt: Runtime, task_id: int, reason: str = "Cancelled by the owner") -> str:
-    """A stage that is under way notices, ends its command and closes its own step."""
+    """Cancel a task and its sub-tasks.
+
+    A stage that is under way notices, ends its command and closes its own step.
+    """
     journal = rt.journal
     with journal.write(durable=True):
         task = tasks.get(journal, task_id)

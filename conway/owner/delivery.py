@@ -60,7 +60,10 @@ def deliver(rt: Runtime, name: str) -> None:
 
 
 def delivered(rt: Runtime, channel: Channel, message: Message) -> None:
-    """A channel's line in `conway status` stays red for just as long as a message is stuck on that problem."""
+    """Close a message that was sent, and clear its channel's problem.
+
+    A channel's line in `conway status` stays red for just as long as a message is stuck on that problem.
+    """
     with rt.journal.write():
         outbox.close(rt.journal, message)
         known = {part.part: part.problem for part in health.parts(rt.journal)}
@@ -90,7 +93,10 @@ def _give_up(rt: Runtime, message: Message, error: Refused) -> None:
 
 
 def _keep(rt: Runtime, name: str, message: Message, error: Exception, channel_works: bool) -> None:
-    """The whole channel waits, unless it has just taken another message and has not asked for a wait."""
+    """Put off a message that could not be sent.
+
+    The whole channel waits, unless it has just taken another message and has not asked for a wait.
+    """
     journal, part = rt.journal, part_of(name)
     if not isinstance(error, Unavailable | ConwayError):
         log.exception("Delivery %s failed inside Conway", part)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from conway.context import Runtime
 from conway.models import carry
+from conway.util.text import without_last_word
 
 WRITE_EVERY = 0.03
 
@@ -21,11 +22,10 @@ class Draft:
         self._path.unlink(missing_ok=True)
 
     def write(self, text: str) -> None:
-        """Publish the text so far, up to its last whole word: half of a secret would escape the mask."""
+        """Publish the text so far, up to its last whole word."""
         if time.monotonic() - self._written_at < WRITE_EVERY:
             return
-        words = text if text[-1:].isspace() else text.removesuffix("".join(text.split()[-1:]))
-        if shown := self._rt.mask(carry.without_thinking(words)).lstrip():
+        if shown := without_last_word(self._rt.mask(carry.without_thinking(text))).lstrip():
             self._written_at = time.monotonic()
             with suppress(OSError):  # a full disk must not lose the reply
                 (partial := self._path.with_suffix(".new")).write_text(shown, errors="replace")

@@ -19,7 +19,7 @@ from conway.settings.strict import parse
 
 
 def read_task_file(path: Path) -> tuple[str, Spec]:
-    """A relative workdir starts from the file's folder."""
+    """Return a task file's goal and spec. A relative workdir starts from the file's folder."""
     goal, spec = parse_task_file(read_text(path), str(path))
     if spec.workdir and not places.is_worker(spec.node):
         spec = spec.model_copy(update={"workdir": str(path.absolute().parent / expand(spec.workdir))})

@@ -59,7 +59,7 @@ class Payload(Strict):
         return self
 
     def file(self, home: Home) -> Path:
-        """A relative path starts from Conway's home."""
+        """Return the task file's path. A relative one starts from Conway's home."""
         return home.path / expand(self.path)
 
 
@@ -119,7 +119,7 @@ def make_job(entry: Any) -> Job:
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Refuse a repeated key. JSON would keep the last value of a repeated key, and lose the others in silence."""
+    """Refuse a repeated key, of which JSON would keep only the last value."""
     if len(found := dict(pairs)) < len(pairs):
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"'{key}' is given twice" + (f" in job {name_of(found)}" if name_of(found) else ""))

@@ -66,7 +66,7 @@ def _busy(rt: Runtime) -> str | None:
 
 
 def _withdraw(rt: Runtime, task_id: int) -> None:
-    """A beat that lost its slot before it began, or has no money, would otherwise run at some odd hour."""
+    """Cancel a beat that has lost its slot or has no money, or it would run at some odd hour."""
     with rt.journal.write():
         task = tasks.get(rt.journal, task_id)
         if task.state == "queued" and (reason := task.reason if task.needs else not task.started_at and _busy(rt)):

@@ -81,7 +81,7 @@ def run_now(rt: Runtime, name: str, force: bool) -> Run:
 
 
 def work_of(rt: Runtime, job: Job) -> tuple[str, Spec]:
-    """A task file is read anew for each run."""
+    """Return the goal and the spec of a job's run. A task file is read anew each time."""
     payload = job.payload
     goal, spec = intake.read_task_file(payload.file(rt.home)) if payload.path else (payload.message, Spec())
     if not goal and not spec.steps:
@@ -136,7 +136,7 @@ def _remind(rt: Runtime, job: Job, run: Run, channel: str, address: str | None) 
 
 
 def _claim(rt: Runtime, run: Run) -> bool:
-    """Claim a job's slot.
+    """Claim a run whose `when` command is still to be asked.
 
     Like a check, a `when` command that was cut off is asked again, once what is left of it has been ended.
     """

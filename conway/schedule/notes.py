@@ -68,7 +68,10 @@ def _pass_on_confidential(journal: Journal, task: Task) -> None:
 
 
 def starts_confidential(journal: Journal, job: str) -> bool:
-    """The last alert is shown to the next run too, but only until it clears."""
+    """Return whether a job's next run starts with private data.
+
+    The last alert is shown to the next run too, but only until it clears.
+    """
     kept = memory(journal, job)
     last = "SELECT confidential FROM tasks WHERE job = ? ORDER BY id DESC LIMIT 1"
     return kept.confidential or bool(kept.alerts and journal.value(last, job))

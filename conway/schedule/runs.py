@@ -58,7 +58,10 @@ def record(journal: Journal, job: str, slot: float, outcome: str, **columns: obj
 
 
 def due(journal: Journal, now: float, limit: int) -> list[StoredJob]:
-    """A job whose last run is still open stays due, so the slots that it misses are coalesced like any others."""
+    """Return the jobs whose slot has come, and that have no open run.
+
+    A job whose last run is still open stays due, so the slots that it misses are coalesced like any others.
+    """
     return journal.all(
         StoredJob,
         "SELECT * FROM jobs WHERE removed_at IS NULL AND next_at <= ? "
@@ -179,7 +182,10 @@ def drop_stale(rt: Runtime, now: float) -> None:
 
 
 def _is_unanswered(rt: Runtime, run: Run, task: Task, now: float) -> bool:
-    """An effect whose outcome is unknown is never passed over, since the next run might repeat it."""
+    """Return whether a run has waited so long for its owner that the next should take its place.
+
+    An effect whose outcome is unknown is never passed over, since the next run might repeat it.
+    """
     asking = tasks.active(rt.journal, task)
     if asking.state not in ("waiting", "review") or asking.needs == "resolve" or now - asking.updated_at < PATIENCE:
         return False

@@ -104,7 +104,10 @@ def local(instant: float, zone: ZoneInfo) -> str:
 
 
 def instant_of(moment: datetime, zone: ZoneInfo) -> float:
-    """A time with no offset is read in the zone: its first pass, or the end of the gap that it falls in."""
+    """Return a date and time as an instant.
+
+    A time with no offset is read in the zone: its first pass, or the end of the gap that it falls in.
+    """
     if moment.tzinfo:
         return moment.timestamp()
     if passes := _passes(moment, zone):
@@ -145,7 +148,10 @@ def latest(schedule: Schedule, owners: ZoneInfo, first: float, now: float) -> fl
 
 
 def _next_match(expr: str, zone: ZoneInfo, after: float) -> float | None:
-    """The library only matches wall times. Its own handling of zones can step backwards in a repeated hour."""
+    """Return the next instant that matches a cron expression.
+
+    The library only matches wall times. Its own handling of zones can step backwards in a repeated hour.
+    """
     wall = start = _wall(after, zone)
     # A job for every hour names no time of day, so it keeps its pace through a clock change.
     hourly = len(CronSim(expr, wall).hours) == 24

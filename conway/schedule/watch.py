@@ -89,7 +89,10 @@ def _reads(journal: Journal, task: Task) -> list[Step]:
 
 
 def _is_read(step: Step) -> bool:
-    """A command or a download counts, though it may write. Any other write, such as the note, is the model's own."""
+    """Return whether a step is one to repeat.
+
+    A command or a download counts, though it may write. Any other write, such as the note, is the model's own.
+    """
     tool = tool_of(step)
     return step.effect == "read" or tool.runs_models_shell or tool.output_from == "url"
 

@@ -11,7 +11,7 @@ from conway.settings.strict import explain
 
 
 def in_syntax(error: Exception, text: str) -> str:
-    """The TOML parser says where it stopped, but seldom why."""
+    """Explain a syntax error. The TOML parser says where it stopped, but seldom why."""
     found = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(found[1]) - 1 if found else -1]
     if re.search("[\u201c\u201d\u2018\u2019]", line):
@@ -22,7 +22,10 @@ def in_syntax(error: Exception, text: str) -> str:
 
 
 def in_values(error: ValidationError) -> str:
-    """A key that is spelled right but stands in the wrong place gets its place, and not a key that looks like it."""
+    """Explain an invalid setting.
+
+    A key that is spelled right but stands in the wrong place gets its place, and not a key that looks like it.
+    """
     if path := next((problem["loc"] for problem in error.errors() if problem["type"] == "extra_forbidden"), None):
         unknown, key = f"unknown key '{'.'.join(map(str, path))}'", str(path[-1])
         if (key,) in _paths():

@@ -1,7 +1,6 @@
 """The part of `conway init` that is about models: which providers to offer, and finding a local server."""
 
 import os
-from dataclasses import replace
 from functools import partial
 
 from conway.context import Runtime
@@ -57,7 +56,8 @@ def _find(rt: Runtime, owner: Terminal | None, provider: Provider, asked_for: bo
     from conway.models.compatible.transport import list_models
 
     endpoint = routes.endpoint(rt, provider)
-    names = [name for name in list_models(endpoint) if "embed" not in name] if endpoint else []
+    served = list_models(endpoint) if endpoint else []
+    names = [name for name in served if "embed" not in name and not routes.Route(provider, name).is_cloud]
     if not (endpoint and names):
         fix = f"It takes {provider.where}. For another address, set providers.{provider.name}.url."
         where = f" at {endpoint.url}" if endpoint else ""
@@ -72,18 +72,11 @@ def _find(rt: Runtime, owner: Terminal | None, provider: Provider, asked_for: bo
 
 
 def _adopt(rt: Runtime, provider: Provider, model: str) -> str:
-    changes: dict[str, object] = {"models.act": model}
-    config = rt.config
-    models = config.settings.models
-    if provider.is_free and "context_tokens" not in models.model_fields_set:
-        changes["models.context_tokens"] = LOCAL_CONTEXT
-        models = models.model_copy(update={"context_tokens": LOCAL_CONTEXT})
+    is_unset = "context_tokens" not in rt.settings.models.model_fields_set
+    context = {"context_tokens": LOCAL_CONTEXT} if provider.is_free and is_unset else {}
     rt.journal.delete(f"outage:{provider.name}")
-    rt.config = replace(config, settings=config.settings.model_copy(update={"models": models}))
-    try:
+    with connections.models_set_to(rt, **context):
         connections.try_models(rt, [model])
-    finally:
-        rt.config = config
     _store_variables(rt, provider.variables)
-    trial.store(rt, changes)
+    trial.store(rt, {f"models.{name}": value for name, value in {"act": model, **context}.items()})
     return model

@@ -1,5 +1,7 @@
 """The services that Conway is connected to, and how each is tried."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -31,18 +33,25 @@ def try_models(rt: Runtime, names: list[str]) -> str:
     Only a real call shows that there is credit, and that a local server passes tools on. It is journalled and
     budgeted like any other.
     """
-    config = rt.config
     try:
         for name in names:
-            timeout = HOSTED_TIMEOUT if routes.is_hosted(rt, name) else config.settings.models.timeout
-            quick = config.settings.models.model_copy(update={"timeout": timeout})
-            rt.config = replace(config, settings=config.settings.model_copy(update={"models": quick}))
-            _try_model(rt, name)
+            timeout = HOSTED_TIMEOUT if routes.is_hosted(rt, name) else rt.settings.models.timeout
+            with models_set_to(rt, timeout=timeout):
+                _try_model(rt, name)
     except OverBudget as error:
         raise Transient(str(error)) from None
+    return ", ".join(names)
+
+
+@contextmanager
+def models_set_to(rt: Runtime, **changes: object) -> Iterator[None]:
+    """Change settings of `[models]` for the block, and store nothing."""
+    config, changed = rt.config, rt.settings.models.model_copy(update=changes)
+    rt.config = replace(config, settings=config.settings.model_copy(update={"models": changed}))
+    try:
+        yield
     finally:
         rt.config = config
-    return ", ".join(names)
 
 
 def _try_model(rt: Runtime, name: str) -> None:

@@ -40,7 +40,7 @@ def _given(rt: Runtime, connection: Connection) -> tuple[dict[str, str], Changes
 
 
 def talk_about(rt: Runtime, owner: Terminal, connection: Connection, asked_for: bool) -> Finding | None:
-    """What works is left alone, unless the owner asked for it by name."""
+    """Set up a connection by asking. One that works is left alone, unless the owner asked for it by name."""
     name = connection.name
     check = partial(attempt, name, partial(connection.check, rt), f"conway init {name.lower()}")
     variables, changes = _given(rt, connection)
@@ -82,7 +82,10 @@ def _follow_up(rt: Runtime, owner: Terminal, connection: Connection) -> None:
 
 
 def basics(rt: Runtime, owner: Terminal) -> None:
-    """A value that stays as it is is not written, so the time zone goes on following the machine."""
+    """Ask for the time zone and the day's budget.
+
+    A value that stays as it is is not written, so the time zone goes on following the machine.
+    """
     for name, question, now in (
         ("timezone", "Your time zone", str(rt.settings.zone)),
         ("budget.day_usd", "The most to spend on models in a day, in dollars", f"{rt.settings.budget.day_usd:g}"),

@@ -12,7 +12,7 @@ from conway.errors import ConwayError, Transient
 from conway.interfaces import Connection
 from conway.journal import faults, outbox
 from conway.models import prices, routes
-from conway.owner.delivery import route
+from conway.owner.delivery import TERMINAL, route
 from conway.owner.status import status
 from conway.paid.check import check as check_sales
 from conway.replication import litestream
@@ -175,7 +175,7 @@ def _owner(rt: Runtime) -> Finding:
     channel = route(rt, outbox.OWNER)
     if not channel.reaches_owner(rt):
         return Finding("notices", "fail", f"They go to {channel.name}, which cannot reach you", fix)
-    if channel.name == "terminal":
+    if channel is TERMINAL:
         return Finding("notices", "warn", "Approvals and alarms reach only the log and the dashboard", fix)
     return Finding("notices", "ok", f"they go to {channel.name}")
 

@@ -59,7 +59,7 @@ class Service:
 
 
 def search_path(path: str) -> str:
-    """A service starts with next to no PATH, so it gets the owner's, less what depends on the current folder."""
+    """Return the service's PATH: the owner's and the system's, less what depends on the current folder."""
     entries = [entry for entry in f"{path}:{SYSTEM_PATH}".split(":") if entry.startswith("/")]
     return ":".join(dict.fromkeys(entries))
 
@@ -73,7 +73,7 @@ def for_user(command: tuple[str, ...], user: str) -> Service:
 
 
 def template(name: str) -> bytes:
-    """A wheel carries deploy/ inside the package."""
+    """Return a file of deploy/, which a wheel carries inside the package."""
     package = Path(__file__).parents[1]
     packed = package / "deploy" / name
     return (packed if packed.exists() else package.parent / "deploy" / name).read_bytes()
@@ -161,7 +161,7 @@ def install(service: Service) -> None:
 
 
 def confirm_start(service: Service) -> None:
-    """One that fails at once also holds its lock for a moment."""
+    """Wait until the service has stayed up for a while. One that fails at once also holds its lock for a moment."""
     path, deadline, since = lock(service.home, service.name), time.monotonic() + START_WITHIN, time.monotonic()
     while (now := time.monotonic()) - since < SETTLED_AFTER:
         if now > deadline:
@@ -172,7 +172,7 @@ def confirm_start(service: Service) -> None:
 
 
 def uninstall(name: str) -> bool:
-    """Whether it was installed. Conway's home stays as it is."""
+    """Stop and remove a service, and return whether it was installed. Conway's home stays as it is."""
     found = [path for path in paths(name) if path.exists()]
     for path in found:
         if ON_MAC:

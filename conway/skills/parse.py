@@ -47,7 +47,7 @@ class Skill:
 
 
 def parse(text: str, folder: Path) -> Skill:
-    """Raises ConwayError only if there is no front matter or no description."""
+    """Read a skill. Raises ConwayError only if there is no front matter or no description."""
     import yaml
 
     if not (match := FRONT_MATTER.match(text.removeprefix("\ufeff").replace("\r\n", "\n"))):

@@ -60,22 +60,10 @@ def redis(home: Home) -> Child:
             answered = time.monotonic()
         return min(age, time.monotonic() - answered) > 15
 
-    options = [
-        "--port",
-        "0",
-        "--unixsocket",
-        path,
-        "--unixsocketperm",
-        "700",
-        "--save",
-        "",
-        "--appendonly",
-        "no",
-        "--hz",  # its housekeeping, ten times a second by default
-        "2",
-    ]
+    socket_only = ["--port", "0", "--unixsocket", path, "--unixsocketperm", "700"]
+    idle = ["--save", "", "--appendonly", "no", "--hz", "2"]  # it stores nothing, and tidies up twice a second
     log = ["--loglevel", "warning", "--logfile", str(home.run / "redis.log")]
-    return Child("redis", [program, *options, *log], ready=answers, stalled=stalled)
+    return Child("redis", [program, *socket_only, *idle, *log], ready=answers, stalled=stalled)
 
 
 class _Silence:

@@ -37,7 +37,7 @@ class Supervisor:
         self.children = children
 
     def tend(self) -> None:
-        """One round: start what is missing, and replace what has died or stalled."""
+        """Start what is missing, and replace what has died or stalled."""
         for child in self.children:
             now = time.monotonic()
             if child.process and child.process.poll() is None and child.stalled(now - child.started):

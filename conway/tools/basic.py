@@ -34,14 +34,16 @@ def page(ctx: StepContext, args: Page) -> Outcome:
 
 
 def _passages(text: str, wanted: str, offset: int) -> str:
-    passages, end = list[str](), offset
-    for match in re.compile(re.escape(wanted), re.IGNORECASE).finditer(text, offset):
+    """Return the text around each match. Any spacing matches any other, since a phrase may be wrapped over lines."""
+    passages, end, words = list[str](), offset, wanted.split() or [wanted]
+    for match in re.compile(r"\s+".join(map(re.escape, words)), re.IGNORECASE).finditer(text, offset):
         if len(passages) == MAX_PASSAGES:
             return "\n".join([*passages, f"[There are more from offset {end}.]"])
         if match.end() > end:
             start, end = max(match.start() - AROUND, end), match.end() + 2 * AROUND
             passages.append(f"[From offset {start}]\n{text[start:end]}")
-    return "\n".join(passages) or "It does not occur."
+    advice = " Only the exact phrase was sought, so try one of its words." if len(words) > 1 else ""
+    return "\n".join(passages) or f"It does not occur.{advice}"
 
 
 class Question(Strict):

@@ -18,7 +18,7 @@ REST = "[Only {} shown. For all of it, ask again with whole: true.]"
 
 
 def shown(rt: Runtime, page: "HttpResponse", whole: bool = False) -> str:
-    """With `whole`, a page keeps its menus, and a feed comes as it was written."""
+    """Return a response's body as text. With `whole`, a page keeps its menus, and a feed comes as it was written."""
     is_pdf = page.body[:1024].lstrip().startswith(b"%PDF-")
     text = rt.mask(pdf.text(page.body) if is_pdf else _text(rt, page, whole))
     if len(text) > MAX_CHARACTERS:

@@ -34,8 +34,9 @@ def searchers(rt: Runtime, task: Task) -> list[Provider]:
 
 
 def assess(ctx: StepContext, args: Args) -> Intent:
-    """A query leaves for a search engine, so a stranger's text could have private data put into it.
+    """Ask before a search that could carry private data away.
 
+    A query leaves for a search engine, so a stranger's text could have private data put into it.
     Nearly every task is told a memory, so that alone counts only where a query could reach the stranger's own server.
     """
     why = None
@@ -67,7 +68,10 @@ def run(ctx: StepContext, args: Args) -> Outcome:
 
 
 def _without_urls(text: str) -> str:
-    """The task may fetch any URL that it has read, and a query could have the answer spell one out, data and all."""
+    """Remove the URLs from an answer.
+
+    The task may fetch any URL that it has read, and a query could have the answer spell one out, data and all.
+    """
     return egress.URL.sub("[see the sources]", text)
 
 

@@ -35,14 +35,20 @@ def readable(html: str, without: tuple[str, ...] = ()) -> str:
 
 
 def _is_around(element: Any, names: tuple[str, ...]) -> bool:
-    """A menu that was left open holds the article, and an aside right under the title is its opening."""
+    """Return whether an element only surrounds the content.
+
+    A menu that was left open holds the article, and an aside right under the title is its opening.
+    """
     if element.name not in names or element.find(["h1", "main"]):
         return False
     return element.name != "aside" or getattr(element.find_previous_sibling(), "name", None) != "h1"
 
 
 def _make_cheap(page: Any) -> None:
-    """The converter counts a list anew for each item, and writes out every column that a cell claims to span."""
+    """Rewrite the lists and cells that would take very long to convert.
+
+    The converter counts a list anew for each item, and writes out every column that a cell claims to span.
+    """
     for numbered in page("ol"):
         if len(items := numbered("li", recursive=False)) > LONG_LIST:
             numbered.name, start = "ul", numbered.get("start", "")

@@ -18,6 +18,11 @@ def one_line(text: str, limit: int) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def without_last_word(text: str) -> str:
+    """Drop the word at which a masked text was cut, since half of a secret would have escaped the mask."""
+    return text.removesuffix("".join(text.split()[-1:])[-1000:])
+
+
 def printable(text: str) -> str:
     """Show escape codes as text, so that they cannot drive a terminal or disguise a command."""
     return UNPRINTABLE.sub(lambda m: m[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))

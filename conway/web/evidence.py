@@ -40,7 +40,7 @@ def _unflatten(output: str, flat: str, at: int) -> int:
 
 
 def evidence(steps: Sequence[Step], checks: Sequence[Check]) -> Evidence:
-    """A quote is sought in its own step, then in earlier ones, then in the checks."""
+    """Find where each verdict's quote stands: in its own step, in an earlier one, or in a check."""
     found = Evidence()
     outputs = [(f"check-{check.id}", check.output) for check in checks]
     for step in steps:

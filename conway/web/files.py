@@ -16,6 +16,7 @@ from conway.core.types import Task
 from conway.errors import ConwayError
 from conway.execution.files import decode, media_type
 from conway.journal import handed
+from conway.util.text import without_last_word
 from conway.web import folder
 from conway.web.visit import Visit
 
@@ -49,9 +50,8 @@ def preview(visit: Visit) -> Response:
     kind, suffix, is_cut = media_type(head), name.rpartition(".")[2].lower(), size > len(head)
     text = None if kind else decode(head)
     if text:
-        # Half a word at the cut could be half a secret, which the mask would miss.
-        text = visit.rt.mask(text.removesuffix("".join(text.split()[-1:])[-1000:]) if is_cut else text)
-        text = text.removeprefix("\ufeff")
+        text = visit.rt.mask(text).removeprefix("\ufeff")
+        text = without_last_word(text) if is_cut else text
     rows = _rows(text, DELIMITERS[suffix]) if text and suffix in DELIMITERS else []
     return visit.page(
         "file.html", still=True, task=visit.task(), name=name, size=size, text=text,

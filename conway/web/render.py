@@ -41,7 +41,7 @@ def label(step: Step) -> str:
 
 
 def span(seconds: float) -> str:
-    """A unit starts a little early, so that nothing is rounded up to 60 min or 24 h."""
+    """Put a duration into words. A unit starts a little early, so that nothing is rounded up to 60 min or 24 h."""
     spans = (f"{round(seconds / size)} {unit}" for size, unit in UNITS if seconds >= size * 0.97)
     return next(spans, f"{seconds:.1f} s")
 

@@ -7,7 +7,9 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
+from conway.cli import cron, mcp
 from conway.core.spec import parse_task_file
 from conway.errors import ConwayError
 from conway.owner.intake import read_task_file
@@ -153,3 +155,22 @@ def test_a_home_directory_that_does_not_exist_is_named(conway):
     conway.configure("[commands.a]\nrun = 'true'\ndir = '~nobody-here/site'")
     (conway.folder / "task.md").write_text("---\nsteps: [{tool: command, args: {name: a}}]\n---")
     assert "~nobody-here/site" in conway.run("-f", "task.md", code=1)["result"]
+
+
+@pytest.mark.parametrize(
+    ("app", "line", "cause"),
+    [
+        (mcp.app, "add s https://mcp.example/ --env KEY", "--env goes with a command"),
+        (mcp.app, "add s --header A:b -- server", "--header with a URL"),
+        (cron.app, "add r --remind --file a.md --every 1h", "neither --file"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(open_runtime, app, line, cause):
+    open_runtime()
+    assert cause in str(CliRunner().invoke(app, line.split()).exception)
+
+
+def test_a_reminder_that_is_run_by_hand_is_said_to_be_sent(open_runtime):
+    open_runtime()
+    CliRunner().invoke(cron.app, ["add", "r", "Bins", "--remind", "--every", "1h"])
+    assert "is on its way" in CliRunner().invoke(cron.app, ["run", "r"]).output

@@ -41,7 +41,10 @@ def poll(rt: Runtime) -> None:
 
 
 def _read(rt: Runtime, box: Mailbox, folder: str) -> None:
-    """The cursor only saves work. What keeps a mail from running twice is its key, which no renumbering changes."""
+    """Take in the mails under the label that are past the cursor.
+
+    The cursor only saves work. What keeps a mail from running twice is its key, which no renumbering changes.
+    """
     validity = box.open(folder)
     place, cursor = [rt.settings.of(Gmail).address, folder, validity], rt.journal.get(SOURCE, {})
     last = cursor["uid"] if cursor.get("place") == place else 0

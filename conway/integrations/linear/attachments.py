@@ -23,7 +23,10 @@ def deliver(rt: Runtime, task_id: int, issue_id: str) -> list[str]:
 
 
 def _attach(rt: Runtime, file: HandedFile, issue_id: str) -> None:
-    """Linear keeps one attachment for an issue and a URL, so the URL is saved before the attachment is made."""
+    """Upload a file and attach it, unless that has been done.
+
+    Linear keeps one attachment for an issue and a URL, so the URL is saved before the attachment is made.
+    """
     journal = rt.journal
     rows = journal.rows("SELECT url, is_attached FROM linear_attachments WHERE file_id = ?", file.id)
     url, is_attached = rows[0] if rows else (_upload(rt, file), False)

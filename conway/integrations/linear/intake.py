@@ -89,7 +89,10 @@ def _start(
 
 
 def _update(rt: Runtime, ticket: Ticket, task: Task, issue: Issue, blockers: list[Standing]) -> None:
-    """The text stays as it was consented to. Only the task's place in the queue follows the ticket."""
+    """Bring a ticket's task up to date.
+
+    The text stays as it was consented to. Only the task's place in the queue follows the ticket.
+    """
     if task.state in ENDED:
         if not ticket.live:
             text = f"Task {task.id} has ended, and reopening does not repeat it. Comment `retry`, "

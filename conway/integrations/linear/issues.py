@@ -100,7 +100,10 @@ class Issue(Glance):
 
     @property
     def author(self) -> str | None:
-        """An integration files other people's words under the name of the user who installed it."""
+        """Return the person who wrote the issue, if one did.
+
+        An integration files other people's words under the name of the user who installed it.
+        """
         return self.creator.id if self.creator and not (self.bot_actor or self.external_user_creator) else None
 
 

@@ -21,7 +21,7 @@ COMMENTS = {"always": "`approve always`", "not-happened": "`not happened`", "rep
 
 
 def verbatim(text: str) -> str:
-    """A block that nothing inside can end, so that a model's words mention nobody and load no image."""
+    """Return text as a code block that it cannot end, so that it mentions nobody and loads no image."""
     text = printable(clip(text, MAX_TEXT))
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall(r"`*", text)))
     return f"{fence}\n{text}\n{fence}"

@@ -4,6 +4,7 @@ import html
 import json
 import logging
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,11 +19,13 @@ from conway.interfaces import Source
 from conway.journal import health, outbox
 from conway.journal.chats import Chat
 from conway.owner import commands, conversations
+from conway.util.text import one_line
 
 log = logging.getLogger(__name__)
 Json = dict[str, Any]
 Answer = str | Callable[[], str]
 LOOK_EVERY = 1.0  # at whether Conway is stopping
+RESENT_WITHIN = 600  # seconds, after which Slack has given up sending an event again
 
 
 def listen(rt: Runtime) -> None:
@@ -35,6 +38,7 @@ def listen(rt: Runtime) -> None:
         url = api.call(rt, "apps.connections.open", {}, api.APP_TOKEN)["url"]
         with connect(url, open_timeout=rt.settings.of(Slack).timeout, close_timeout=1) as socket:
             health.record(rt.journal, CHANNEL, None)
+            _catch_up(rt)
             while _app(rt) == connected_as and not rt.stopping.is_set():
                 try:
                     envelope = json.loads(socket.recv(LOOK_EVERY))
@@ -57,6 +61,31 @@ def listen(rt: Runtime) -> None:
 
 def _app(rt: Runtime) -> tuple[object, ...]:
     return channel.listens(rt), rt.secrets.get(api.APP_TOKEN), rt.settings.of(Slack).url
+
+
+def _catch_up(rt: Runtime) -> None:
+    """Take the direct messages that came while Conway was away. Old ones may be stale, so they are only listed."""
+    newest = (
+        "SELECT max(key) FROM received WHERE source = ? AND key GLOB 'D*/[0-9]*' "
+        "GROUP BY substr(key, 1, instr(key, '/'))"
+    )
+    for (key,) in rt.journal.rows(newest, CHANNEL):
+        channel_id, _, since = key.partition("/")
+        try:
+            found = api.call(rt, "conversations.history", {"channel": channel_id, "oldest": since}, as_form=True)
+        except (Refused, ConwayError) as error:  # a missing scope must not keep Conway from listening
+            log.warning("Could not look for missed Slack messages: %s", error)
+            continue
+        events = [each | {"channel": channel_id, "channel_type": "im"} for each in reversed(found["messages"])]
+        events = [each for each in events if _is_for_conway(each) and each.get("user") in rt.settings.of(Slack).owners]
+        if old := [each for each in events if time.time() - float(each["ts"]) > RESENT_WITHIN]:
+            lines = [inbox.quote(one_line(_readable(each.get("text", "")), 200) or "(a file)") for each in old]
+            text = "\n".join(["I was away, and have not acted on these. Send again what you still want:", *lines])
+            with rt.journal.write(durable=True):
+                outbox.post(rt.journal, text, channel=CHANNEL, address=channel.address_of(channel_id, ""))
+                inbox.mark(rt, CHANNEL, *(f"{channel_id}/{each['ts']}" for each in old))
+        for event in events:
+            _take(rt, {"event": event})()
 
 
 def _take(rt: Runtime, payload: Json) -> Callable[[], None]:

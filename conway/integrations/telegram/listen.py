@@ -7,7 +7,7 @@ from itertools import count
 from conway.context import Runtime
 from conway.errors import ConwayError, Refused, Unavailable
 from conway.integrations import inbox
-from conway.integrations.telegram import bot, commands, send, updates
+from conway.integrations.telegram import bot, commands, edits, send, updates
 from conway.integrations.telegram.receive import SOURCE, key, receive, tell
 from conway.integrations.telegram.settings import Telegram
 from conway.integrations.telegram.updates import Incoming, Json
@@ -16,6 +16,7 @@ from conway.journal import health
 from conway.util.retry import backoff
 
 log = logging.getLogger(__name__)
+UPDATES = ("message", "edited_message", "callback_query")
 LONG_POLL = 45
 SETTLE = 0.8  # seconds for the rest of an album to arrive
 AFTER_A_COMMENT = 0.35  # seconds for a forward to follow. One that comes later steers the task
@@ -74,7 +75,7 @@ def _bot(rt: Runtime) -> tuple[object, ...]:
 def _fetch(rt: Runtime, offset: int | None, wait: int) -> list[Json]:
     def get(**arguments: int | None) -> list[Json]:
         try:
-            return list(bot.call(rt, "getUpdates", allowed_updates=["message", "callback_query"], **arguments))
+            return list(bot.call(rt, "getUpdates", allowed_updates=UPDATES, **arguments))
         except Refused as error:
             raise ConwayError(str(error)) from None
 
@@ -98,6 +99,9 @@ def _take(rt: Runtime, batch: list[Json], told: set[str]) -> bool:
         elif (first := key(rt, heard.messages[0], heard.press)) not in told:
             told.add(first)
             tell(rt, heard, commands.Answer(f"{CUT_OFF}. Telegram keeps this for up to a day, until it can be taken."))
+    for edited in [update["edited_message"] for update in batch if covered and "edited_message" in update]:
+        if _is_owners(rt, {"message": edited}):
+            edits.take(rt, edited)
     if not (covered and _gate_is_open(rt)):
         return False
     for stranger in {updates.sender(update) for update in batch if not _is_owners(rt, update)} - {None}:

@@ -62,7 +62,7 @@ def login(rt: Runtime, api_id: str, api_hash: str, ask: Callable[[str, bool], st
 
 
 def make_client(api_id: str, api_hash: str, session: str | None) -> Callable[[], Any]:
-    """A maker, because a client belongs to the event loop in which it is made."""
+    """Return a function that makes a client, since a client belongs to the event loop in which it is made."""
     try:
         from telethon import TelegramClient
         from telethon.sessions import StringSession

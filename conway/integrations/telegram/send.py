@@ -19,6 +19,8 @@ from conway.owner import choices
 
 CHANNEL = "telegram"
 MAX_TEXT = 4096
+MAX_PHOTO = 10_000_000
+PHOTO_TYPES = ("image/png", "image/jpeg", "image/webp")
 MAX_ENTITIES = 100  # Telegram ignores any more in a message
 NO_PREVIEW = {"is_disabled": True}  # or Telegram would fetch a URL in the text
 
@@ -46,10 +48,16 @@ def send(rt: Runtime, message: Message) -> None:
             live.track(rt, CHANNEL, address, str(sent), asking, is_ask=True)
 
     def upload(file: HandedFile, data: bytes) -> None:
-        # An image too goes as a document: as a photo, Telegram would shrink it.
-        sent = bot.call(rt, "sendDocument", {"document": (file.name, data, file.media_type)}, **_place(address))
-        if task:
-            link(rt, _chat_id(address), sent["message_id"], task, from_owner=False)
+        def send_as(kind: str) -> None:
+            sent = bot.call(rt, f"send{kind.title()}", {kind: (file.name, data, file.media_type)}, **_place(address))
+            if task:
+                link(rt, _chat_id(address), sent["message_id"], task, from_owner=False)
+
+        send_as("document")
+        # A photo shows in the chat, but Telegram shrinks it, so it does not replace the file.
+        if file.media_type in PHOTO_TYPES and len(data) <= MAX_PHOTO:
+            with suppress(Unavailable, Refused, ConwayError):
+                send_as("photo")
 
     place = f"telegram {address}"
     chat.send_parts(rt, message, place, divide(spans), post)
@@ -110,6 +118,11 @@ def attempt(rt: Runtime, method: str, /, **arguments: Any) -> None:
 def link(rt: Runtime, chat_id: int, message_id: int, task: Task, from_owner: bool) -> None:
     values = (bot.chat_key(rt, chat_id), message_id, task.root_id, from_owner)
     rt.journal.run("REPLACE INTO telegram_messages VALUES (?, ?, ?, ?)", *values)
+
+
+def task_of(rt: Runtime, chat_id: int, message_id: int) -> Task | None:
+    sql = "SELECT tasks.* FROM telegram_messages JOIN tasks ON id = task_id WHERE chat = ? AND message_id = ?"
+    return rt.journal.one(Task, sql, bot.chat_key(rt, chat_id), message_id)
 
 
 def _request(rt: Runtime, chat_id: int, task: Task) -> int | None:

@@ -44,7 +44,10 @@ def body_of(model: str, request: Request) -> dict[str, Any]:
 
 
 def _messages(message: Message | None, files: Iterable[File] = (), now: str = "") -> list[dict[str, Any]]:
-    """A tool's result can only be text, so its file follows in the user's message."""
+    """Return the API's messages for one of the history.
+
+    A tool's result can only be text, so its file follows in the user's message.
+    """
     if isinstance(message, ModelMessage):
         return [_reply(message), *_messages(None, files, now)]
     results, texts = (message.results, message.texts) if message else ([], [])

@@ -1,6 +1,7 @@
 """Two-way Slack."""
 
 import threading
+import time
 
 import pytest
 
@@ -9,7 +10,7 @@ from conway.core.spec import Spec
 from conway.core.states import Transition
 from conway.core.types import StepKind
 from conway.errors import Transient
-from conway.integrations import chat
+from conway.integrations import chat, inbox
 from conway.integrations.slack import channel, listen
 from conway.journal import steps, tasks
 from conway.owner.delivery import deliver
@@ -18,7 +19,7 @@ from tests.support.harness import until
 from tests.support.in_process import work
 from tests.support.past import put_in_state
 from tests.support.standins.model import call
-from tests.support.standins.slack_app import DIRECT, ROOM, SlackApp
+from tests.support.standins.slack_app import DIRECT, OWNER, ROOM, SlackApp
 
 
 @pytest.fixture
@@ -64,6 +65,18 @@ def test_direct_messages_are_a_conversation_with_files_both_ways(rt, slack, mode
     slack.write("!new")
     until(lambda: slack.saying("fresh conversation"))
     assert "Socket Mode" in channel.check(rt)
+
+
+def test_direct_messages_from_an_outage_are_taken_if_fresh_and_listed_if_old(slack, open_runtime):
+    rt, now = open_runtime(), int(time.time())
+    inbox.mark(rt, "slack", f"{DIRECT}/{now - 9000}.000000")
+    for age, text, user in ((60, "Fresh", OWNER), (4000, "An answer", "U0BOT"), (5000, "Stale", OWNER)):
+        slack.missed.append({"type": "message", "user": user, "text": text, "ts": f"{now - age}.000000"})
+    for _ in range(2):
+        listen._catch_up(rt)
+    deliver(rt, "slack")
+    assert [task.goal for task in tasks.recent(rt.journal, 9)] == ["Fresh"]
+    assert [each["text"].partition("\n")[2] for each in slack.messages.values()] == ["&gt; Stale"]
 
 
 def test_a_mention_under_a_digest_is_answered_in_its_thread_and_only_for_an_owner(rt, slack, model):

@@ -18,7 +18,7 @@ from tests.support.bot_chat import HELD, ask, hear, taken
 from tests.support.harness import after, until
 from tests.support.in_process import one_stage, work
 from tests.support.past import put_in_state
-from tests.support.standins.model import call
+from tests.support.standins.model import bash, call
 from tests.support.standins.server import HANG_UP, Response
 
 PNG = base64.b64decode(
@@ -114,6 +114,25 @@ def test_a_file_whose_fate_is_unknown_is_sent_again_only_on_request(rt, telegram
     assert "cannot tell whether a.csv arrived. If it did not: /show 1" in said + hear(rt, telegram)
     assert len(telegram.documents) == 1
     assert "cannot tell" not in talk("/show 1") + talk("/show 1") and len(telegram.documents) == 2
+
+
+def test_an_edit_corrects_work_under_way_and_never_starts_any(rt, telegram, model):
+    sent = telegram.write("Delete A")
+    for text in ("Delete A", "Delete B"):
+        telegram.edit(sent, text)
+    assert hear(rt, telegram) == ""
+    model.script("Deleted.")
+    work(rt)
+    assert model.asked("actor")[0].text.count("corrected") == 1 and "Delete B" in model.asked("actor")[0].text
+    telegram.edit(sent, "Delete C")
+    assert "not acted on your edit" in hear(rt, telegram) and len(tasks.recent(rt.journal, 9)) == 1
+
+
+def test_an_image_comes_as_a_photo_and_as_the_file_itself(telegram, model, talk):
+    draw = bash(f"echo {base64.b64encode(PNG).decode()} | base64 -d > a.png")
+    model.script([draw, call("attach", path="a.png")], "Here.")
+    talk("Draw a dot")
+    assert telegram.photos == telegram.documents == [("a.png", PNG)]
 
 
 def test_a_file_that_is_too_large_is_named_with_the_way_to_get_it(telegram, model, talk, monkeypatch):

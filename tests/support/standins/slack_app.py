@@ -30,6 +30,7 @@ class SlackApp(Server):
         self.messages = {}  # by ts
         self.whispers, self.reactions, self.uploads = [], [], []
         self.files = {}
+        self.missed = []  # direct messages whose events Slack has given up on, newest first
         self.pending = {}  # envelopes that are not acknowledged
         self._ids = itertools.count(1)
         self._sockets = serve(self._talk, "127.0.0.1", 0)
@@ -86,12 +87,15 @@ class SlackApp(Server):
             return Response({"ok": False, "error": "invalid_auth"})
         if area == "files":
             return Response(self.files[name])
-        is_form = name == "files.getUploadURLExternal"  # it takes no JSON
+        is_form = name in ("files.getUploadURLExternal", "conversations.history")  # they take no JSON
         body = dict(parse_qsl(request.body.decode())) if is_form else request.json
         return Response({"ok": True} | (getattr(self, name.replace(".", "_"))(body) or {}))
 
     def apps_connections_open(self, body):
         return {"url": f"ws://127.0.0.1:{self._sockets.socket.getsockname()[1]}/link"}
+
+    def conversations_history(self, body):
+        return {"messages": [each for each in self.missed if float(each["ts"]) > float(body["oldest"])]}
 
     def auth_test(self, body):
         return {"team": "Example", "user": "conway"}

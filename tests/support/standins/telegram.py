@@ -45,7 +45,7 @@ class Telegram(Server):
         self.pending = []  # updates that no offset has acknowledged
         self.sent = []  # the bot's messages
         self.live = {}  # the text of each silent message that is not deleted, by its id
-        self.documents = []
+        self.documents, self.photos = [], []
         self.files = {}
         self.faults = defaultdict(list)  # by method: Responses, or functions of the arguments; None lets one through
         self.started = {OWNER}  # a bot may write only to those who have pressed Start
@@ -65,6 +65,9 @@ class Telegram(Server):
         message = self._message(user, user) | ({"text": text} if text else {}) | fields
         self._deliver(message=message | ({"reply_to_message": reply_to} if reply_to else {}))
         return message
+
+    def edit(self, message, text):
+        self._deliver(edited_message=message | {"text": text, "edit_date": next(self._ids)})
 
     def file(self, data, **fields):
         self.files[name := f"file{len(self.files)}"] = data
@@ -156,6 +159,11 @@ class Telegram(Server):
             raise Failure(failure(400, "Bad Request: file must be non-empty"))
         self._spend(chat_id)
         self.documents.append(document)
+        return self._message(4242, chat_id)
+
+    def api_sendPhoto(self, chat_id, photo, **options):
+        self._spend(chat_id)
+        self.photos.append(photo)
         return self._message(4242, chat_id)
 
     def _spend(self, chat_id):
