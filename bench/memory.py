@@ -1,6 +1,7 @@
 """Recall@3, the speed of search, what indexing costs, and a pinned rerun. It takes a few minutes.
 
 The paraphrases are model-written and model-labelled, and the other tasks come from templates.
+`--small` has a twentieth of the other tasks, to try the benchmark itself.
 `--tuning` scores the half that the ranking was tuned on, in place of the half that is reported.
 """
 
@@ -45,6 +46,7 @@ PLACES = (
     "for the accountant, in the cloud account, for the new client"
 )
 TIMES = "from last week, from yesterday, from this month, from last year, before Friday, since March, tonight, again"
+TASKS = 5000 if "--small" in sys.argv else 100_000
 COUNT = "Write the number of lines in data.txt to count.txt"
 COUNTED = 'test "$(cat count.txt)" = "$(wc -l < data.txt)"'
 
@@ -103,8 +105,8 @@ def timed(work):
 
 
 def searching(conway):
-    rt, goals = Runtime(Home(conway.home)), others(100_000)
-    first = [*goals[:10_000], *(goal for goal, _ in PAIRS)]
+    rt, goals = Runtime(Home(conway.home)), others(TASKS)
+    first = [*goals[: TASKS // 10], *(goal for goal, _ in PAIRS)]
     random.Random(2).shuffle(first)
     ids = dict(zip(first, fill(rt, first)[0], strict=True))
     half = PAIRS[0::2] if "--tuning" in sys.argv else PAIRS[1::2]
@@ -116,7 +118,7 @@ def searching(conway):
     figures["embed_ms_a_task"] = round(timed(lambda: embeddings.catch_up(rt, 1000)) / len(first) * 1000, 1)
     figures["fused"] = quality(rt, asked)
 
-    more, figures["index_ms_a_task"] = fill(rt, goals[10_000:])
+    more, figures["index_ms_a_task"] = fill(rt, goals[TASKS // 10 :])
     # A scan costs the same whatever the vectors hold, so these are random: embedding them would take minutes more.
     noise = np.random.default_rng(3).integers(-127, 128, (len(more), 384), np.int8)
     with rt.journal.write():
@@ -156,7 +158,7 @@ def in_the_cluster(conway):
     step_ms()
     figures = {"step_ms_quiet": step_ms()}
     with rt.journal.write():
-        for goal in others(2000):
+        for goal in others(TASKS // 50):
             ended(rt, goal, ran("./chore.sh", goal))
     figures |= {"step_ms_while_indexing": step_ms(), "still_indexing_afterwards": bool(behind())}
     until(lambda: not behind(), 300)

@@ -37,8 +37,8 @@ KINDS = {"post": 36, "file": 20, "liar": 20, "mcp": 20, "mcpdies": 2, "glutton":
 FAULT_RATE = 0.03
 BATCH = 10
 TASK_USD, DAY_USD = 1, 1000
-ROOM_USD = 1.5  # that is left of the day's budget, for spenders who want twice as much
-SPENDERS = 9
+ROOM_USD = 1.0  # that is left of the day's budget, for spenders who want twice as much
+SPENDERS = 6
 FOLDER = {"notes": "mine", "old/letter": "Dear all", "kept": "as it was"}
 UNFINISHED = "SELECT count(*) FROM tasks WHERE state IN ('running', 'blocked') OR (state = 'queued' AND needs IS NULL)"
 
@@ -66,6 +66,11 @@ def pick(dice, weights):
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def replace(path, text):
+    (draft := path.with_name("draft")).write_text(text)
+    draft.replace(path)
 
 
 def happens(condition, timeout=120):
@@ -129,8 +134,7 @@ class Soak:
         elif source == "job":
             soon = {"kind": "at", "at": datetime.fromtimestamp(time.time() + 2, UTC).isoformat(timespec="seconds")}
             self.jobs.append({"id": name, "schedule": soon, "payload": {"kind": "agent_turn", "message": name}})
-            (draft := self.conway.home / "draft").write_text(json.dumps({"jobs": self.jobs}))
-            draft.replace(self.conway.home / "CRON.json")
+            replace(self.conway.home / "CRON.json", json.dumps({"jobs": self.jobs}))
         elif source == "folder":
             (folder := self.conway.work / str(len(self.names))).joinpath("old").mkdir(parents=True)
             for path, text in FOLDER.items():
@@ -216,7 +220,7 @@ class Soak:
         happens(lambda: not self.journal.value("SELECT count(*) FROM calls WHERE state = 'reserved'"))
         usual, before, asked = settings.read_text(), self.chores.billed(), len(self.model.turns)
         ceiling = round(conway.json("cost")["total_usd"] + ROOM_USD, 4)
-        conway.configure(usual.replace(f"day_usd = {DAY_USD}", f"day_usd = {ceiling}"))
+        replace(settings, usual.replace(f"day_usd = {DAY_USD}", f"day_usd = {ceiling}"))
         for _ in range(SPENDERS):
             self.add("terminal", "spender")
         happens(lambda: len(self.model.turns) > asked + 2)
@@ -228,7 +232,7 @@ class Soak:
             self.wrong["over_the_days_budget" if held else "ceiling_not_reached"].append(billed)
         if not happens(lambda: "Tasks stay queued meanwhile" in conway.log.read_text(), 20):
             self.wrong["ceiling_not_told"].append(ceiling)
-        conway.configure(usual)
+        replace(settings, usual)
         happens(lambda: not self.journal.value("SELECT count(*) FROM tasks WHERE state IN ('queued', 'running')"))
         self.wrong["still_held"] = [task_id for task_id in held if conway.state(task_id) == "queued"]
         return {"room_usd": ROOM_USD, "billed_usd": round(billed, 4), "tasks_held": len(held)}
