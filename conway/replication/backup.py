@@ -70,7 +70,7 @@ class _Keeper:
                 replica = self._write(self._url)
                 failures = 0
                 self._note("backup", None)
-                self._check(replica)
+                self._check(self._url, replica)
             except generations.Taken as error:
                 self._give_way(error)
             except (Transient, *TROUBLE) as error:
@@ -88,7 +88,7 @@ class _Keeper:
                 journal.put("paused", True)
         self._note("backup", str(error))
 
-    def _check(self, replica: Replica) -> None:
+    def _check(self, url: str, replica: Replica) -> None:
         """Restore the backup once a day, since only that shows that it can be."""
         rt, now = self._rt, time.time()
         if abs(now - rt.journal.get(CHECKED, 0)) < CHECK_EVERY or now < self._check_at:
@@ -100,11 +100,24 @@ class _Keeper:
             advice = "If that lasts, choose a new backup_url."
             self._note("backup check", f"The backup could not be restored. {str(error).rstrip('.')}. {advice}", False)
         else:
-            if not self._stop.is_set():
-                rt.journal.put(CHECKED, now)
             self._note("backup check", None)
+            if not self._stop.is_set():
+                self._expire(url, replica)
+                rt.journal.put(CHECKED, now)
         finally:
             replace.discard(scratch)
+
+    def _expire(self, url: str, replica: Replica) -> None:
+        try:
+            self._thin(replica)
+            generations.expire(self._rt.config, self._rt.journal, url)
+        except TROUBLE as error:
+            self._note("old backups", f"They could not be deleted, so the backup grows. {error}")
+        else:
+            health.remove(self._rt.journal, "old backups")
+
+    def _thin(self, replica: Replica) -> None:
+        """Delete what the current generation no longer needs, unless Litestream does."""
 
     def _note(self, part: str, problem: str | None, tell: bool = True) -> None:
         if not self._stop.is_set():
@@ -174,6 +187,9 @@ class Snapshots(_Keeper):
         with suppress(*TROUBLE):
             return super()._is_its_turn() and carry.is_on(rt) and not rt.node.held()
         return False
+
+    def _thin(self, replica: Replica) -> None:
+        generations.drop_uploads(self._rt.config, replica)
 
     def _write(self, url: str) -> Replica:
         rt, now = self._rt, time.time()

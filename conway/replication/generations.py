@@ -4,19 +4,21 @@ So a machine that was replaced can never write over its successor's backup, and 
 """
 
 import hashlib
+import time
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from conway.errors import ConwayError
 from conway.journal.db import Journal
-from conway.replication import litestream
+from conway.replication import litestream, remote
 from conway.replication.litestream import Replica
 from conway.settings.home import write_text
 from conway.settings.load import Config
 
 RESTORED = "backup:restored"
 GAP = 3  # so many old generations in a row may have been deleted
+KEPT_FOR = 7 * 86400
 
 
 class Taken(ConwayError):
@@ -67,6 +69,28 @@ def claim(config: Config, journal: Journal, url: str) -> int:
     if written_here(config, url) != mine:
         write_text(_marker(config, url), str(mine))
     return mine
+
+
+def expire(config: Config, journal: Journal, url: str) -> None:
+    """Empty the generations that ended over a week ago. Call it once the current one has passed its check.
+
+    Each keeps a blank snapshot of a few bytes, which still shows a replaced machine that it has a successor.
+    """
+    for number in range(1, journal.get(_key(url), 0)):
+        key, old = f"{_key(url)}:ended:{number}", replica(config, url, number)
+        if (ended := journal.get(key)) is None:
+            journal.put(key, time.time())
+        elif ended and time.time() - ended > KEPT_FOR:
+            litestream.upload_copy(config, old, blank=True)
+            if files := litestream.superseded(config, old):
+                remote.delete(config.home, old, files)
+            journal.put(key, 0)
+
+
+def drop_uploads(config: Config, current: Replica) -> None:
+    """Delete the whole copies that `upload_copy` leaves beside its snapshots, since Litestream never would."""
+    if files := [file for file in litestream.superseded(config, current) if file[0] == 0]:
+        remote.delete(config.home, current, files)
 
 
 def written_here(config: Config, url: str) -> int:

@@ -13,6 +13,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from conway.errors import ConwayError, Transient
 from conway.settings.home import Home
@@ -23,6 +24,7 @@ from conway.util.text import one_line
 OLDEST = (0, 5, 17)  # earlier ones embed a SQLite that can corrupt a database when its WAL is reset
 CREDENTIALS = ("AWS_", "LITESTREAM_", "GOOGLE_APPLICATION_", "AZURE_", "OSS_", "NATS_")
 RESTORE_TIMEOUT = 3600
+SNAPSHOT_LEVEL = 9
 
 
 @dataclass(frozen=True)
@@ -102,9 +104,19 @@ def holds_data(config: Config, replica: Replica) -> bool:
 
 def states(config: Config, replica: Replica) -> dict[str, datetime]:
     """Return the transactions that a replica can be restored to, each with its time."""
-    files = json.loads(_ask(config, replica, 60, "ltx", "-level", "all", "-json")) or []
-    files.sort(key=lambda file: file["timestamp"], reverse=True)
+    files = sorted(_files(config, replica), key=lambda file: file["timestamp"], reverse=True)
     return {file["max_txid"]: datetime.fromisoformat(file["timestamp"]) for file in files}
+
+
+def superseded(config: Config, replica: Replica) -> list[tuple[int, str]]:
+    """List the files that are older than the newest snapshot, each by its level and name."""
+    files = _files(config, replica)
+    newest = max((file["max_txid"] for file in files if file["level"] == SNAPSHOT_LEVEL), default="")
+    return [(file["level"], "{min_txid}-{max_txid}.ltx".format(**file)) for file in files if file["max_txid"] < newest]
+
+
+def _files(config: Config, replica: Replica) -> list[dict[str, Any]]:
+    return json.loads(_ask(config, replica, 60, "ltx", "-level", "all", "-json")) or []
 
 
 def restore(config: Config, replica: Replica, target: Path, at: str | None = None, txid: str | None = None) -> None:
@@ -113,12 +125,13 @@ def restore(config: Config, replica: Replica, target: Path, at: str | None = Non
     _ask(config, replica, RESTORE_TIMEOUT, "restore", "-force", "-integrity-check", "quick", "-o", str(target), *until)
 
 
-def upload_copy(config: Config, replica: Replica) -> None:
-    """Add the journal as it is now to a replica, by way of a copy, which no other Litestream follows."""
+def upload_copy(config: Config, replica: Replica, blank: bool = False) -> None:
+    """Add the journal, or a blank database, to a replica, by way of a copy, which no other Litestream follows."""
     shutil.rmtree(folder := config.home.run / "snapshot", ignore_errors=True)
     scratch = Home(folder)
     try:
-        with closing(sqlite3.connect(config.home.journal)) as db, closing(sqlite3.connect(scratch.journal)) as copy:
+        source = ":memory:" if blank else config.home.journal
+        with closing(sqlite3.connect(source)) as db, closing(sqlite3.connect(scratch.journal)) as copy:
             db.backup(copy)
             if copy.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                 raise ConwayError("The journal is damaged, so it is not backed up")

@@ -31,7 +31,7 @@ def copy(source: Path, target: Path) -> None:
 def install(home: Home, incoming: Path, kind: str) -> Path | None:
     """Put a journal in place, and return where the old one is kept, if there was one."""
     try:
-        _vet(incoming)
+        vet(incoming)
         kept = _keep(home, kind) if home.journal.exists() else None
         copy(incoming, home.journal)
     except (sqlite3.Error, OSError) as error:
@@ -45,7 +45,7 @@ def install(home: Home, incoming: Path, kind: str) -> Path | None:
 
 def draft(home: Home, incoming: Path, mask: Callable[[str], str]) -> Journal:
     """Open a copy that is not yet in place."""
-    _vet(incoming)
+    vet(incoming)
     return _open(home, incoming, mask)
 
 
@@ -67,7 +67,7 @@ def discard(database: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _vet(path: Path) -> None:
+def vet(path: Path) -> None:
     with closing(sqlite3.connect(path)) as db:
         owner, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
     if owner != APPLICATION_ID:

@@ -112,6 +112,7 @@ def _fetch_last_good(config: Config, replica: Replica, target: Path) -> datetime
         high, before = middle, high
         with suppress(ConwayError):
             litestream.restore(config, replica, trial, txid=txid)
+            replace.vet(trial)  # an expired generation holds blanks
             replace.discard(target)
             trial.replace(target)
             found, low, high = at, middle + 1, before

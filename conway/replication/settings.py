@@ -2,12 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
 
 from conway.settings.home import expand
 from conway.settings.strict import Duration, Strict
+
+# Short enough for a takeover in 15 s, and long enough for a blip of 10 s and a fresh connection.
+WITH_A_WITNESS = {"lease": 9, "seal": 11.5}
 
 
 def replica_url(text: str) -> str:
@@ -37,6 +40,14 @@ class Failover(Strict):
     lease: Duration = 15
     seal: Duration = 20
     failback_after: Duration = 300
+
+    @model_validator(mode="before")
+    @classmethod
+    def _timers(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and given.get("witness_url")):
+            return given
+        timers = {} if given.keys() & WITH_A_WITNESS.keys() else WITH_A_WITNESS
+        return {"failback_after": 15, **timers, **given}
 
     @model_validator(mode="after")
     def _safe(self) -> "Failover":

@@ -5,11 +5,12 @@ import threading
 import pytest
 
 from conway.replication import litestream
-from conway.replication.failover import epochs, protocol
+from conway.replication.failover import config_sync, epochs, pairing, protocol, standby
 from conway.replication.failover.protocol import Hello
 from conway.replication.failover.standby import StandbyNode
 from conway.util.clock import uptime
 from tests.support.journals import task
+from tests.support.standins.server import Response
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def node(nodes):
 
 
 def hello(node, run, gating=0):
-    node._answer("hello", [Hello(run, (node.s.epoch, 1), gating, "", True, 20, 300), 1, 1])
+    return node._answer("hello", [Hello(run, (node.s.epoch, 1), gating, "", True, 20, 300), 1, 1])
 
 
 def upload(primary, node, run):
@@ -61,8 +62,57 @@ def test_a_damaged_upload_disarms_the_standby_and_costs_it_no_good_copy(nodes, n
 
 
 def test_a_replica_that_rots_is_not_replaced_by_an_older_copy_except_by_force(nodes, node):
-    ruin(arm(nodes[0], node))
+    folder = arm(nodes[0], node)
+    litestream.upload_copy(nodes[0].config, litestream.Replica(folder.as_uri()))
+    ruin(folder)
     assert "cannot take over" in take_over(node, force=False)
     node._become(protocol.restored(node.s, uptime(), ok=False))
     assert take_over(node, force=True) is None
     assert nodes[1].journal.value("SELECT state FROM tasks") == "waiting"
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_takeover_uses_the_checked_copy_only_if_nothing_came_after_it(nodes, node, monkeypatch, is_late):
+    folder = arm(nodes[0], node)
+    if is_late:
+        task(nodes[0])
+        litestream.upload_copy(nodes[0].config, litestream.Replica(folder.as_uri()))
+    else:
+        monkeypatch.delattr(litestream, "restore")
+    assert take_over(node, force=False) is None
+    assert nodes[1].journal.value("SELECT count(*) FROM tasks") == 1 + is_late
+
+
+@pytest.mark.parametrize("limit", ["LONG_UPLOAD", "LARGE_UPLOAD"])
+def test_effects_do_not_wait_for_a_long_upload_after_a_restart(nodes, node, monkeypatch, limit):
+    good = arm(nodes[0], node)
+    hello(node, "second")
+    node._tick()
+    assert node.s.armed
+    monkeypatch.setattr(standby, limit, 0)
+    (growing := epochs.data(node.home, node.s.epoch) / "ltx/0").mkdir(parents=True)
+    (growing / "01-01.ltx.tmp").write_text("x")
+    node._tick()
+    primary = protocol.told(protocol.Primary(), protocol.StandbyReply(*hello(node, "second")["reply"]))
+    assert primary.promised and primary.epoch and good.exists()
+
+
+def test_a_standby_that_never_led_tells_the_owner_of_a_failed_restore_until_they_have_heard(nodes, node, conway, serve):
+    primary, answers = nodes[0], [Response(status=503), Response({"ok": True, "result": {"message_id": 1}})]
+    telegram = serve(lambda request: answers.pop(0))
+    conway.configure(f'[telegram]\nowners = [7]\nurl = "{telegram.url}"')
+    primary.home.env.write_text("TELEGRAM_BOT_TOKEN=1:made-up-bot-token\n")
+    config_sync.Packer(primary, "primary").pack()
+    folder = arm(primary, node)
+    assert hello(node, "first")["mute"]
+    pairing.receive(node.home, pairing.variables(primary))
+    node._siren.try_out()
+    assert not hello(node, "first")["mute"]
+
+    litestream.upload_copy(primary.config, litestream.Replica(folder.as_uri()))
+    ruin(folder)
+    node._become(node.s._replace(phase="restoring", seal=0))
+    node._work()
+    for _ in range(3):
+        node._raise_alarm()
+    assert ["cannot take over" in request.json["text"] for request in telegram.requests] == [True, True]

@@ -37,7 +37,7 @@ def pair(pairs, request):
     spare.append(pair) if request.session.testsfailed == failed and pair.armed() else stack.close()
 
 
-def test_power_loss_then_a_stale_reboot_and_the_automatic_way_back(pair):
+def test_power_loss_then_a_stale_reboot_and_the_automatic_way_back_under_steady_load(pair):
     pair.begin()
     assert not any(word in name for name in pair.programs(pair.standby) for word in ("redis", "worker", "beat"))
     shown = pair.conway(pair.primary, "status")
@@ -56,7 +56,8 @@ def test_power_loss_then_a_stale_reboot_and_the_automatic_way_back(pair):
     pair.wait(lambda: "has lost touch with its standby" in pair.primary.log.read_text(), "the alarm")
     pair.wait(lambda: pair.primary.home.run.joinpath("tick").exists(), "its worker, which listens for commands")
     pair.load.stop()
-    pair.wait(lambda: pair.load.settled(pair.standby), "the standby to finish")
+    pair.load.feed(pair.standby, backlog=36)
+    pair.works(pair.standby)
     assert pair.turns() == ["primary", "standby"]
     pair.partition()
     pair.wait(pair.armed, "the automatic failback")
@@ -302,4 +303,4 @@ def test_both_machines_fail_and_a_new_primary_takes_up_the_journal(pair):
     pair.conway(primary, "resume")
     pair.conway(primary, "approve", str(queued))
     assert pair.conway(primary, "wait", str(queued)) == "once\n"
-    pair.restart_primary()  # the timers that came with the settings hold from the next start
+    primary.cut_power()  # it has the default timers until its next start, so no other test may have this pair

@@ -46,13 +46,15 @@ def place(request, conway, tmp_path):
         port, keys = pair.listen(), pair.sshd.user
         (keys / "keys").write_text((keys / "owner.pub").read_text())
         yield (
-            f'[failover]\nbackup_url = "sftp://{getpass.getuser()}@127.0.0.1:{port}{tmp_path}/backup"\n'
+            f'[failover]\nbackup_url = "sftp://{getpass.getuser()}@127.0.0.1:{port}{tmp_path}/my%20backup"\n'
             f'backup_key = "{keys}/owner"\nbackup_host_key = "{(keys / "ecdsa.pub").read_text().strip()}"'
         )
 
 
 @pytest.mark.parametrize("place", ["s3", "sftp"], indirect=True)
-def test_a_replaced_machine_that_boots_pauses_and_leaves_the_backup_alone(conway, open_runtime, tmp_path, place):
+def test_a_replaced_machine_that_boots_pauses_and_its_generation_expires(
+    conway, open_runtime, tmp_path, place, monkeypatch
+):
     conway.configure(place)
     old = open_runtime()
     task(old)
@@ -66,6 +68,14 @@ def test_a_replaced_machine_that_boots_pauses_and_leaves_the_backup_alone(conway
         successor = Runtime(Home(new.home), guard_writes=False)
         task(successor)
         assert back_up(successor) is None
+        first = generations.replica(old.config, url := old.settings.failover.backup_url, 1)
+        kept = litestream.states(old.config, first)
+        generations.expire(successor.config, successor.journal, url)
+        assert litestream.states(old.config, first) == kept
+        monkeypatch.setattr(generations, "KEPT_FOR", 0)
+        generations.expire(successor.config, successor.journal, url)
+        (blank,) = litestream.states(old.config, first)
+        assert blank not in kept
         successor.journal.close()
         assert "Another machine has restored" in back_up(old) and "paused" in old.held()
         assert new.json("restore")["tasks"] == 2
@@ -98,3 +108,17 @@ def test_a_damaged_journal_is_not_backed_up_and_a_damaged_backup_offers_its_last
     conway("approve", routine.id)
     work(rt := open_runtime())
     assert "Waiting for its folder" in tasks.get(rt.journal, routine.id).reason
+
+
+def test_hourly_copies_leave_only_their_snapshots(conway, open_runtime, tmp_path):
+    rt = open_runtime()
+    replica = litestream.Replica((tmp_path / "backup").as_uri())
+    for _ in range(3):
+        task(rt)
+        litestream.upload_copy(rt.config, replica)
+    generations.drop_uploads(rt.config, replica)
+    assert [len(list(tmp_path.glob(f"backup/ltx/{level}/*"))) for level in (0, 9)] == [1, 3]
+    task(rt)
+    litestream.upload_copy(rt.config, replica)
+    litestream.restore(rt.config, replica, tmp_path / "restored.db")
+    assert len(goals(tmp_path / "restored.db")) == 4

@@ -6,6 +6,7 @@ import pytest
 
 from conway.replication.failover import protocol
 from conway.replication.failover.protocol import Hello, Primary, Standby
+from conway.replication.settings import Failover
 from tests.support.simulation import SEAL, Broken, World
 
 WITNESS_SEEDS = 4000
@@ -72,6 +73,63 @@ def test_a_dead_witness_does_not_hold_up_two_nodes_that_are_back_in_touch():
         del world.faults["no way out"]
         world.pass_time(3 * SEAL)
         assert len(world.effects) > before, seed
+
+
+def test_a_witness_that_was_lost_first_is_set_aside_and_the_standby_still_takes_over():
+    for seed in range(100):
+        world = World(seed, witness=True)
+        world.settle()
+        world.faults = {"no witness": True}
+        world.pass_time(SEAL)
+        world.faults["no way out"] = True
+        world.pass_time(5 * SEAL)
+        assert world.seen["standby"], seed
+
+
+def test_the_primary_never_takes_over_from_an_active_standby_but_soon_has_the_work_back():
+    for seed in range(100):
+        world = World(seed, witness=True)
+        world.settle()
+        world.faults = {"no way out": True, "primary frozen": True}
+        world.pass_time(4 * SEAL)
+        world.faults, by_primary = {"standby off": True}, world.seen["primary"]
+        world.pass_time(4 * SEAL)
+        assert world.seen["standby"] and world.seen["primary"] == by_primary and world.p.following, seed
+        world.faults = {}
+        world.pass_time(8 * SEAL)
+        world.faults = {"standby off": True}
+        world.pass_time(5 * SEAL)
+        assert world.p.promised, seed
+
+
+def test_with_a_witness_the_way_back_is_slow_only_while_steps_run_or_after_a_relapse():
+    terms = Failover(witness_url="s3://bucket/w")
+    assert (
+        terms.pulse + 10 < terms.seal + protocol.SETTLE < 13 and Failover(witness_url="s3://b/w", lease=16).seal == 20
+    )
+    back = hello()._replace(failback_after=terms.failback_after)
+    s = protocol.restored(idle_until(armed(), 1, 21), 21, True)._replace(witness="w")
+    assert idle_until(s, 100, 399, back, busy=True).phase == "active"
+    assert idle_until(s, 100, 402, back, busy=True).phase == "draining"
+    s = idle_until(s, 100, 117, back)
+    assert s.phase == "offering"
+    s = protocol.restored(s, 200, True)
+    assert [idle_until(s, 300, end, back).phase for end in (599, 602)] == ["active", "offering"]
+
+
+def test_a_hello_that_comes_late_does_not_set_the_witness_aside():
+    s = armed()
+    aside, again = (hello((s.epoch, 3), s.epoch)._replace(number=n, witness=w) for n, w in ((1, ""), (2, "w")))
+    assert protocol.hear(protocol.hear(s, again, 1)[0], aside, 2)[0].witness == "w"
+
+
+def test_with_a_witness_a_primary_that_speaks_again_keeps_the_work_unless_its_uploads_stay_away():
+    s = armed()
+    speaking = hello((s.epoch, 3), s.epoch)._replace(witness="w")
+    s = protocol.hear(s, speaking, 0)[0]
+    assert idle_until(idle_until(s, 1, 18), 19, 29, speaking).phase == "watching"
+    assert idle_until(idle_until(s, 1, 18), 19, 32, speaking).phase == "sealed"
+    assert protocol.hear(idle_until(s, 1, 20), speaking, 20.5)[1].lead
 
 
 @pytest.mark.parametrize("without", ["seal", "gate", "vote"])

@@ -250,9 +250,9 @@ def test_a_copy_that_may_lag_fires_no_due_job_and_asks_before_mail(open_runtime,
 def test_a_standby_notices_a_setting_that_it_does_not_know(nodes):
     primary = nodes[0]
     config_sync.Packer(primary, "primary").pack()
-    assert inspector._unknown_setting(primary.home.journal) == ""
+    assert inspector._unknown_setting(inspector.settings_in(primary.home.journal)) == ""
     primary.journal.run("UPDATE files SET text = '[budget]\nweek_usd = 1' WHERE name = 'conway.toml'")
-    assert "budget.week_usd" in inspector._unknown_setting(primary.home.journal)
+    assert "budget.week_usd" in inspector._unknown_setting(inspector.settings_in(primary.home.journal))
 
 
 def test_the_state_of_a_released_pair_is_still_read(nodes):

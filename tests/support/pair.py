@@ -1,5 +1,6 @@
 """A real pair: Litestream, sshd and Redis, each node in namespaces of its own, with short timers."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -30,20 +31,21 @@ def sh(*argv):
 
 
 class Pair(LocalPair):
-    def __init__(self, stack, with_bucket=False):
+    def __init__(self, stack, with_bucket=False, settings=SETTINGS, prepare=lambda pair: None):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conway-pair-", dir="/tmp")))
         holders = []
         for _ in range(2):
             argv = ["unshare", "--net", "--mount", "sh", "-c", "echo; exec cat"]
             holders.append(stack.enter_context(subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)))
             holders[-1].stdout.readline()
+        self.networks = [f"/proc/{holder.pid}/ns/net" for holder in holders]
         self.inside = [["nsenter", "--net", "--mount", "-t", str(holder.pid)] for holder in holders]
         sh("ip", "link", "add", "wire", "netns", str(holders[0].pid), "type", "veth", "peer", "name", "wire", "netns",
            str(holders[1].pid))  # fmt: skip
         for n, enter in enumerate(self.inside, 1):
             sh(*enter, "sh", "-ec", f"ip addr add 10.77.0.{n}/24 dev wire; ip link set wire up; ip link set lo up")
         own_processes = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-        super().__init__(folder, SETTINGS, [[*enter, *own_processes] for enter in self.inside])
+        super().__init__(folder, settings, [[*enter, *own_processes] for enter in self.inside])
         stack.callback(self.close)
         self.load = stack.enter_context(closing(Workload(folder)))
         wrapper = folder / "litestream"
@@ -61,6 +63,7 @@ class Pair(LocalPair):
         sh(*self.inside[1], "mount", "-t", "tmpfs", "-o", "size=200m", "disk", str(self.disk))
         if with_bucket:
             self.add_bucket(stack)
+        prepare(self)
         self.port = self.listen(STANDBY)
         self.pair(STANDBY, self.port)
         self.standby.start()
@@ -98,6 +101,9 @@ class Pair(LocalPair):
         chains = "".join(rule.format(hook, hook[0]) for hook in hooks)
         sh(*self.inside[1], "nft", f"flush ruleset; table inet cut {{ {chains} }}")
 
+    def saved_by_standby(self):
+        return json.loads(sh(*self.inside[1], "cat", str(self.disk / "standby.json")))
+
     def phase(self, *phases):
         self.wait(lambda: self.standby.status()["phase"] in phases, f"the standby to be {phases}")
 
@@ -108,7 +114,8 @@ class Pair(LocalPair):
             self.phase("active")
             self.wait(lambda: state.permit(node.home).mode == "open", "the standby to take work")
             self.add(node)
-            self.load.forget(node)
+            if not self.load.feeds(node):
+                self.load.forget(node)
         self.wait(lambda: self.load.by(node) >= done + 3, f"the {node.name} to work")
 
     def add(self, node):

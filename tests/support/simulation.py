@@ -32,7 +32,7 @@ class World:
         self.replica, self.live, self.arrived, self.unflushed, self.late = {}, set(), False, set(), []
         self.has_witness, self.heeds_vote, self.standing, self.voted_in = witness, vote, {}, 0
         self.p = protocol.start(self.p, "w" * witness)
-        self.offered = False
+        self.offered, self.address, self.hellos = False, self.p.witness, 0
         self.faults = {}  # each with its end
 
     def play(self):
@@ -71,12 +71,13 @@ class World:
         fault = self.random.choice(
             ["primary off", "primary frozen", "standby off", "standby frozen", "standby stops", "disk full",
              "no way out", "no way back", "no control", "no replication", "promote there", "promote here", "failback",
-             "bad copy", *["no witness", "witness is mute", "no way out", "standby off"] * self.has_witness]
+             "bad copy", "long upload",
+             *["no witness", "witness is mute", "no way out", "standby off", "witness flaps"] * self.has_witness]
         )  # fmt: skip
         self.faults[fault] = self.now + self.random.choice((1, 2, 4, 7, 12))
         if fault == "primary off":
-            witness = self.random.choice(["w", "w", "w", "other", ""]) * self.has_witness  # the owner may change it
-            self.p = protocol.start(Primary(**protocol.kept(self.p)), witness)
+            self.address = self.random.choice(["w", "w", "w", "other", ""]) * self.has_witness  # the owner's choice
+            self.p = protocol.start(Primary(**protocol.kept(self.p)), self.address)
             self.run, self.voted_in = self.run + 1, 0
             for pulse in self.waiting:  # bytes already on the wire may still arrive
                 pulse[3] = "orphan"
@@ -112,7 +113,8 @@ class World:
         faults, hello, p = self.faults, None, self.p
         if self.primary_runs():
             hello = Hello(str(self.run), self.journal[0], p.gating, p.ask, True, SEAL, FAILBACK)
-            hello = hello._replace(witness=p.witness, alone=max(p.alone, self.voted_in))
+            self.hellos += 1
+            hello = hello._replace(witness=p.witness, alone=max(p.alone, self.voted_in), number=self.hellos)
         if not self.standby_runs() or "no way out" in faults or "no control" in faults:
             self.late += [hello] if hello and self.random.random() < 0.3 else []
             return self.ask_witness()
@@ -123,7 +125,9 @@ class World:
             self.become(new)
             if "no way back" in faults:
                 return self.ask_witness()
-            self.p, self.voted_in = protocol.told(self.p, reply), 0
+            is_lost = "no witness" in faults or ("witness flaps" in faults and self.random.random() < 0.5)
+            self.p, self.voted_in = protocol.heed(protocol.told(self.p, reply), "" if is_lost else self.address), 0
+            self.seen["set aside"] += bool(p.witness and not self.p.witness)
             if self.p.following and self.offered and self.random.random() < 0.7:
                 self.journal = self.own
         return None
@@ -191,6 +195,8 @@ class World:
             return
         unable = "it cannot" * ("disk full" in self.faults or "standby stops" in self.faults)
         self.become(protocol.tick(self.s, self.now, self.arrived, self.random.random() < 0.3, unable))
+        if "long upload" in self.faults:
+            self.become(protocol.release(self.s))
         self.arrived, s = False, self.s
         if s.phase == "watching" and s.epoch in self.replica and self.random.random() < 0.8:
             is_bad = "bad copy" in self.faults

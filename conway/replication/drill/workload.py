@@ -52,8 +52,11 @@ class Workload:
                         self.add(machine)
 
         self._stop.clear()
-        self._feeder = threading.Thread(target=keep, daemon=True)
+        self._feeder = threading.Thread(target=keep, daemon=True, name=machine.name)
         self._feeder.start()
+
+    def feeds(self, machine: LocalNode) -> bool:
+        return bool(self._feeder and self._feeder.is_alive() and self._feeder.name == machine.name)
 
     def stop(self) -> None:
         self._stop.set()

@@ -17,7 +17,7 @@ import tomlkit
 
 from conway.context import Runtime
 from conway.errors import ConwayError
-from conway.replication.failover.state import Role
+from conway.replication.failover.state import Role, folder
 from conway.schedule.file import MAX_CHARACTERS
 from conway.settings.home import Home, expand, file_stamp, read_text, write_text
 from conway.settings.load import load
@@ -100,6 +100,22 @@ def unpack(rt: Runtime, node: Role, everything: bool) -> Path | None:
         # It has arrived, so the next handover must not write it over a later edit.
         rt.journal.run("UPDATE files SET node = 'primary' WHERE name = ? AND ? = 'primary'", name, node)
     return kept
+
+
+def lend_settings(rt: Runtime, settings: str) -> None:
+    """Keep the primary's settings on a cold standby, beside its own, so that it knows how to reach the owner."""
+    write_text(_lent(rt.home), unmask(rt.secrets, settings))
+
+
+def with_lent_settings(home: Home) -> Home:
+    borrower = Home(home.path)
+    if _lent(home).exists():
+        borrower.toml = _lent(home)
+    return borrower
+
+
+def _lent(home: Home) -> Path:
+    return folder(home) / "primary.toml"
 
 
 def source(home: Home, name: str) -> Path:

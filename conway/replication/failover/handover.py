@@ -17,7 +17,10 @@ from conway.util import locks
 
 KEPT_JOURNALS, KEPT_FOR = 3, 7 * 86400
 NEWS = {
-    "standby": "The standby has taken over. Host actions wait for the primary, unless they say node: any.",
+    "standby": (
+        "The standby has taken over. Host actions wait for the primary, unless they say node: any. "
+        "Until the work is back on the primary, no machine can take over from the standby."
+    ),
     "primary": "The primary is active again.",
 }
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from conway.context import Runtime
 from conway.errors import ConwayError
+from conway.journal import outbox
 from conway.settings.load import load
 
 ALARM = (
@@ -22,6 +23,12 @@ ALONE = (
     "The newest entries are only on the primary until the standby is back, or the next backup."
 )
 ASKS_WITNESS = "The standby has lost touch with the primary, and cannot take over until the witness answers."
+STRANDED = (
+    "The standby has lost touch with the primary, and will not take over. {} "
+    "If the primary is off for certain, run `conway promote --force` on the standby."
+)
+MUTE = "The standby could not tell you if a takeover failed. Run `conway standby sync` to give it your channel's keys."
+SET_ASIDE = "Until it is back, the pair works as it does without a witness."
 DAMAGED = "This journal is damaged. An armed standby takes over with its own copy, and a failback repairs this one."
 RISK = "The standby cannot be reached. If it is alive it may be active, and then both would do the same work."
 SUMMARIES = {
@@ -39,6 +46,14 @@ def summary(phase: str, armed: bool, unable: str) -> str:
     if armed:
         return "The standby is armed."
     return f"The standby is not armed: {unable or 'it waits for the primary to upload the journal'}."
+
+
+def reaches_owner(rt: Runtime) -> bool:
+    """Return whether a message would go further than the log."""
+    from conway.owner import delivery
+
+    channel = delivery.route(rt, outbox.OWNER)
+    return channel is not delivery.TERMINAL and channel.reaches_owner(rt)
 
 
 def alarm(rt: Runtime, text: str) -> None:

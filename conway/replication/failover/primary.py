@@ -1,12 +1,12 @@
 """The primary's supervisor: it pulses, talks to the standby, and runs the cluster for as long as it may lead."""
 
+import itertools
 import logging
 import shutil
 import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from conway.context import Runtime
@@ -21,7 +21,7 @@ from conway.replication.failover.config_sync import Packer
 from conway.replication.failover.gate import Pulse
 from conway.replication.failover.inspector import WitnessWatch
 from conway.replication.failover.notices import alarm, summary
-from conway.replication.failover.protocol import NEVER, Hello, Position, Primary, StandbyReply
+from conway.replication.failover.protocol import NEVER, Hello, Position, Primary, StandbyReply, Vote
 from conway.replication.failover.state import Permit
 from conway.replication.trouble import TROUBLE
 from conway.supervisor.children import children
@@ -37,6 +37,7 @@ class PrimaryNode:
         self.terms = rt.settings.failover  # the standby goes by them too, so they hold until a restart
         self.p = Primary(**state.saved(self.home, "primary"))
         self._witness, self._started, self._voted_in = WitnessWatch(rt), uptime(), 0
+        self._address, self._hellos = witness.address(self.home, self.terms.witness_url), itertools.count()
         self._lock = threading.RLock()
         self._over = threading.Event()
         self._run, self._format = uuid.uuid4().hex, len(migrations())
@@ -52,14 +53,14 @@ class PrimaryNode:
 
     def run(self) -> None:
         """Replicate until Conway stops, the standby is detached, or a fresh epoch is asked for."""
-        self._change(lambda p: protocol.start(p, witness.address(self.home, self.terms.witness_url)))
+        self._change(lambda p: protocol.start(p, self._address))
         self._publish()
         litestream.forget(self.home)
         faults.check(self.home, self.terms.seal / 4)  # before the standby is given it
         with suppress(*TROUBLE):
             forget.scrub(self.rt, ["log"])  # now, while Litestream is not running
         with control.serving(self.home, self._answer):
-            for chore in (self._talk, self._send_pulse, self._raise_alarm, self._watch_witness):
+            for chore in (self._talk, self._send_pulse, self._raise_alarm, self._watch_witness, self._ask_witness):
                 threading.Thread(target=self._repeat, args=(chore,), daemon=True, name=chore.__name__).start()
             backup = Snapshots(self.rt)
             try:
@@ -125,15 +126,14 @@ class PrimaryNode:
 
     def _talk(self) -> None:
         rt, terms = self.rt, self.terms
-        position, p = self._position(), self.p
+        position, p, voted_in = self._position(), self.p, self._voted_in
         # Before the work moves, running steps end and the standby gets their outcomes.
         ask = "" if p.ask == "promote" and not p.until - terms.lease > self._idle_at > NEVER else p.ask
         fit = uptime() > self._unfit_until and not (p.following and (self._working or rt.disk_problem()))
-        alone = max(p.alone, self._voted_in)  # a vote may have been written although its answer was lost
+        alone = max(p.alone, voted_in)  # a vote may have been written although its answer was lost
         hello = Hello(self._run, position, p.gating, ask, fit, terms.seal, terms.failback_after, p.witness, alone)
-        said = (
-            hello if p.witness else hello[:-2]
-        )  # which an older standby understands, so that it can say what it lacks
+        hello = hello._replace(number=next(self._hellos), offered=self._address)
+        said = hello if self._address else hello[:7]  # which an older standby understands, so it can say what it lacks
         try:
             self._tell_outcomes()
             news = self._line.ask([said, self._format, self.home.journal.stat().st_size], max(terms.lease / 3, 4))
@@ -142,14 +142,17 @@ class PrimaryNode:
                 log.warning("The standby cannot be reached: %s", error)
             self._unheard = str(error)
             self._note_health(None)
-            self._ask_witness()
             return
         reply, last = StandbyReply(*news["reply"])._replace(witness=news.get("witness", "")), self._reply
-        self._change(lambda p: protocol.told(p, reply))
-        self._voted_in = 0
+        is_lost = self._witness.is_lost or news.get("witness_lost")
+        with self._lock:
+            if self._voted_in != voted_in:  # the standby answered without knowing of this vote
+                return
+            self._change(lambda p: protocol.heed(protocol.told(p, reply), "" if is_lost else self._address))
+            self._voted_in, self._heard_at = 0, uptime()
         if self._unheard or last is None or (last.phase, last.armed) != (reply.phase, reply.armed):
             log.info("%s", summary(reply.phase, reply.armed, reply.unable))
-        self._reply, self._news, self._heard_at, self._unheard = reply, news, uptime(), ""
+        self._reply, self._news, self._unheard = reply, news, ""
         if reply.lead and ask == "detach":
             self._detach(behind=False)
         elif reply.lead and self._working:
@@ -165,28 +168,41 @@ class PrimaryNode:
                 self._line.ask(told, max(self.terms.lease / 3, 4))
 
     def _ask_witness(self) -> None:
-        """Go on alone if the witness allows. On the thread that talks, so that no older reply can come after it."""
-        p, position, lease = self.p, self._position(), self.terms.lease
-        last_contact = max(self._heard_at, self._started, p.until - lease)
-        if protocol.may_ask(p, position) and uptime() - last_contact > lease * 2 / 3:
-            self._voted_in = p.term
-            if self._witness.at(p.witness).cast(partial(protocol.primary_vote, p, position)):
-                self._change(protocol.go_alone)
-                log.warning("The witness lets the primary go on alone.")
-                health.record(self.rt.journal, "standby", notices.ALONE, tell=True)
-            else:
-                self._change(lambda p: Primary(following=True, witness=p.witness))
+        """Go on alone if the witness allows. It is asked later than a blip ends, and sooner than the standby asks."""
+        p, position, terms = self.p, self._position(), self.terms
+
+        def is_cut_off() -> bool:
+            last_contact = max(self._heard_at, self._started, self.p.until - terms.lease)
+            return self.p.term == p.term and uptime() - last_contact > (terms.lease + terms.seal) / 2
+
+        def vote(standing: Vote | None) -> Vote | None:
+            with self._lock:
+                if not is_cut_off():
+                    raise Transient("The standby is back")
+                self._voted_in = p.term
+            return protocol.primary_vote(p, position, standing)
+
+        if not (protocol.may_ask(p, position) and is_cut_off()):
+            return
+        won = self._witness.at(p.witness).cast(vote)
+        with self._lock:
+            if self._voted_in != p.term:  # the standby has answered since
+                return
+            self._change(protocol.go_alone if won else lambda p: Primary(following=True, witness=p.witness))
+        if won:
+            log.warning("The witness lets the primary go on alone.")
+            health.record(self.rt.journal, "standby", notices.ALONE, tell=True)
 
     def _watch_witness(self) -> None:
-        self._witness.look(self.p.witness)
+        self._witness.look(self._address, self.terms.seal)
         if self.p.following or not self._working:
             return
-        if not self.p.witness:
+        theirs = self._news.get("witness_problem")
+        if not self._address:
             health.remove(self.rt.journal, "witness")
-        elif self._witness.problem:
-            health.record(self.rt.journal, "witness", self._witness.problem)
-        elif problem := self._news.get("witness_problem"):
-            health.record(self.rt.journal, "witness", f"On the standby: {problem}")
+        elif problem := self._witness.problem or (theirs and f"On the standby: {theirs}"):
+            aside = "" if self.p.witness else f". {notices.SET_ASIDE}"
+            health.record(self.rt.journal, "witness", problem.rstrip(".") + aside)
         elif self.p.term:
             health.record(self.rt.journal, "witness", None)
 
@@ -195,6 +211,10 @@ class PrimaryNode:
         now = uptime()
         if not self.p.promised or (reply and reply.unable):
             self._explained_at = now
+        if reply and self._news.get("mute") and notices.reaches_owner(self.rt):
+            health.record(self.rt.journal, "standby alarms", notices.MUTE)
+        elif reply:
+            health.remove(self.rt.journal, "standby alarms")
         if reply and reply.armed:
             problem = None
         elif reply is None and self.p.alone:
@@ -357,8 +377,8 @@ def detach(rt: Runtime, behind: bool) -> str:
     (state.folder(rt.home) / "primary.json").unlink()
     handover.arrive(rt, "primary")  # it may just have fetched the standby's journal
     shutil.rmtree(state.folder(rt.home), ignore_errors=True)
-    health.remove(rt.journal, "standby")
-    health.remove(rt.journal, "witness")
+    for part in ("standby", "standby alarms", "witness"):
+        health.remove(rt.journal, part)
     loose_ends.drop(rt.journal)
     outbox.end_waits(rt.journal)
     return notices.DETACHED + waiting

@@ -1,11 +1,27 @@
 """The failover protocol, with no I/O. Times are seconds on each node's own clock, which counts sleep.
 
-Only the standby hands out epochs. The primary replicates to its epoch's directory, and each acknowledged pulse
-gives it a lease. The standby seals that directory, and outwaits the lease, before it leads.
+The two nodes must never start outside effects at once, and an armed standby must know of every effect that began.
+
+1. Epoch. At each start of the primary, the standby gives it a new directory for the whole journal. Two Litestreams
+   that shared one would silently lose rows. The standby arms once it has restored that upload and found it sound.
+2. Lease. The primary writes pulses to the journal. Once one has reached the standby, the primary may start steps
+   until `lease` after it wrote it.
+3. Gate. Before an outside effect, the primary waits until the record of its intent is on the standby.
+4. Seal. After `seal` of silence the standby closes the directory, so that the primary can neither renew its lease nor
+   pass the gate. Then it restores the journal, and leads.
+5. Promise. A standby that is not armed promises not to take over, and the primary goes on without lease or gate.
+6. Failback. The standby lets its steps end and offers its journal. The primary fetches it and starts a new epoch.
 
 With a witness, the standby must also win a vote there before it leads, and a primary that wins it goes on alone.
 Whenever both could vote, the standby's `term` <= the primary's `term` <= the standby's `epoch`. So whichever vote is
 written first defeats the other.
+
+A standby that reaches neither the primary nor the witness must wait, since it may be the one that is cut off, with the
+primary going on alone. So the nodes set a lost witness aside while they still hear each other: first the primary gives
+up its vote, and then the standby stops asking for one.
+
+No vote lets the primary take over from an active standby: what that one did is on no other machine, so the primary
+would lose it and do it again. With a witness, the work therefore goes back as soon as it can.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -17,6 +33,8 @@ Phase = Literal["idle", "watching", "sealed", "restoring", "active", "draining",
 
 NEVER = float("-inf")
 SETTLE = 1.0  # after a seal, for a write that was already under way
+GRACE = 1.5  # so many times `seal` may uploads be late, if the primary speaks
+RELAPSE, SLOW_FAILBACK = 3600, 300
 FIRST_UPLOAD = 6  # so many times `seal` may pass before a new epoch's first bytes arrive
 
 
@@ -37,8 +55,10 @@ class Hello(NamedTuple):
     fit: bool  # to take the work back
     seal: float
     failback_after: float
-    witness: str = ""  # its address
+    witness: str = ""  # the address of the one that the standby is to heed
     alone: int = 0  # the term in which it went on alone
+    number: int = 0  # rises within a run, so that a hello which comes late cannot set the witness aside
+    offered: str = ""  # the address of the witness in the settings, for the standby to try
 
 
 class StandbyReply(NamedTuple):
@@ -60,12 +80,14 @@ class Standby(NamedTuple):
     seal: float = 20.0
     armed: bool = False
     holder: str = ""
+    number: int = 0  # of the holder's latest hello
     complete: int = 0  # the last epoch known to hold the whole journal
     since: float = NEVER  # when this phase, or this epoch, began
     heard_at: float = NEVER  # when anything last arrived in the epoch's directory
     fit_since: float = NEVER
     fit_at: float = NEVER
     failback_after: float = 300.0
+    offered_at: float = NEVER  # when it last handed the work back
     staying: bool = False  # the owner moved the work here, so it does not go back by itself
     unable: str = ""  # why it could not take over now
     checked: int = 0  # the last epoch whose copy was restored and found sound
@@ -119,6 +141,10 @@ def hear(s: Standby, hello: Hello, now: float) -> tuple[Standby, StandbyReply]:
     if hello.fit:
         s = s._replace(fit_since=s.fit_since if primary_is_fit(s, now) else now, fit_at=now)
     s = s._replace(failback_after=hello.failback_after)
+    if hello.run == s.holder and hello.number < s.number:
+        hello = hello._replace(witness=s.witness)
+    elif hello.run == s.holder:
+        s = s._replace(number=hello.number)
     current = hello.position >= s.seen
     if current and _should_yield(s, hello, now):
         s = _disarm(s)
@@ -132,10 +158,11 @@ def hear(s: Standby, hello: Hello, now: float) -> tuple[Standby, StandbyReply]:
 
 
 def _should_yield(s: Standby, hello: Hello, now: float) -> bool:
-    """Return whether to give up taking over: the primary has gone on alone, or it is here and the witness is not."""
+    """Return whether to give up taking over: the primary has gone on alone, or is back before the witness has voted."""
     if s.phase not in ("watching", "sealed") or (s.phase == "sealed" and s.lagging):
         return False
-    return hello.alone >= max(s.term, 1) or (must_ask(s) and now - s.since >= s.seal / 2)
+    was_a_blip = not s.staying and now - s.heard_at < GRACE * s.seal
+    return hello.alone >= max(s.term, 1) or (must_ask(s) and (was_a_blip or now - s.since >= s.seal / 2))
 
 
 def _follow(s: Standby, hello: Hello, now: float) -> Standby:
@@ -144,7 +171,8 @@ def _follow(s: Standby, hello: Hello, now: float) -> Standby:
     if s.phase != "watching" or hello.run != s.holder:
         # If it is armed it stays so, and falls back on what it had should this epoch's upload never end.
         epoch = max(s.epoch, hello.position[0]) + 1
-        return s._replace(phase="watching", epoch=epoch, holder=hello.run, since=now, heard_at=now, seal=hello.seal)
+        s = s if hello.run == s.holder else s._replace(holder=hello.run, number=hello.number)
+        return s._replace(phase="watching", epoch=epoch, since=now, heard_at=now, seal=hello.seal)
     if hello.gating == s.epoch:
         if s.checked != s.epoch:
             return s
@@ -164,22 +192,35 @@ def tick(s: Standby, now: float, arrived: bool, busy: bool, unable: str) -> Stan
     if unable != s.unable:
         s = s._replace(unable=unable)
     silent = now - s.heard_at >= s.seal
+    # After a blip, the primary's hello comes sooner than its uploads. That matters with a witness's short timers.
+    is_coming = s.witness and now - s.fit_at < s.seal / 4 and now - s.heard_at < GRACE * s.seal
     match s.phase:
         case "watching" if unable:
             return _disarm(s)
-        case "watching" if s.armed and silent:
+        case "watching" if s.armed and silent and not is_coming:
             return s._replace(phase="sealed", since=now, lagging=False, staying=False, elected=False)
         case "sealed" if silent and now - s.since >= SETTLE and not must_ask(s):
             return s._replace(phase="restoring")
         case "active" | "draining" if not primary_is_fit(s, now):
             return s._replace(phase="active", staying=False)
-        case "active" if not s.staying and s.fit_at - max(s.fit_since, s.since) >= s.failback_after * (1 + busy):
+        case "active" if not s.staying and s.fit_at - max(s.fit_since, s.since) >= _failback_wait(s, busy):
             return give_back(s, now)
         case "draining" if not busy:
-            return s._replace(phase="offering", armed=True)
+            return s._replace(phase="offering", armed=True, offered_at=now)
         case "offering" if not primary_is_fit(s, now):
             return _lead(s, now)
     return s
+
+
+def _failback_wait(s: Standby, busy: bool) -> float:
+    """A witness's short wait must neither hold up new steps behind a long one, nor follow a line that flaps."""
+    is_careful = s.witness and (busy or s.since - s.offered_at < RELAPSE)
+    return max(s.failback_after * (1 + busy), SLOW_FAILBACK if is_careful else 0)
+
+
+def release(s: Standby) -> Standby:
+    """The epoch's first upload is a long one. Rather than have effects wait for it, make the promise."""
+    return _disarm(s) if s.phase == "watching" and s.armed and s.complete != s.epoch else s
 
 
 def promote(s: Standby, now: float, force: bool = False) -> Standby:
@@ -220,6 +261,11 @@ def primary_vote(p: Primary, position: Position, standing: Vote | None) -> Vote 
 def may_ask(p: Primary, position: Position) -> bool:
     """A journal that was emptied or replaced by an older one must not go on alone."""
     return 0 < p.term <= position[0] and not p.following and not p.promised
+
+
+def heed(p: Primary, witness: str) -> Primary:
+    """Take up a witness, or with "" set it aside. The result must be on disk before the next hello."""
+    return p._replace(witness=witness, term=0) if witness != p.witness and (p.gating or not p.witness) else p
 
 
 def go_alone(p: Primary) -> Primary:

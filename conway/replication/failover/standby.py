@@ -1,10 +1,11 @@
 """The standby's supervisor. While it is cold, this is the only process of Conway's there."""
 
 import logging
+import math
 import shutil
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,16 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from conway.context import Runtime
-from conway.errors import ConwayError, Refused, Unavailable
+from conway.errors import ConwayError
 from conway.journal.db import migrations
 from conway.replication import lag, litestream, replace
 from conway.replication.backup import Snapshots
 from conway.replication.failover import control, epochs, handover, loose_ends, preflight, protocol, state
 from conway.replication.failover.config_sync import Packer
 from conway.replication.failover.inspector import Inspector, WitnessWatch
-from conway.replication.failover.notices import ASKS_WITNESS, SUMMARIES, alarm, summary
+from conway.replication.failover.notices import ASKS_WITNESS, STRANDED, SUMMARIES, summary
 from conway.replication.failover.protocol import Hello, Standby
+from conway.replication.failover.siren import Siren
 from conway.replication.failover.state import Permit
 from conway.replication.trouble import TROUBLE
 from conway.supervisor.children import children
@@ -30,6 +32,8 @@ from conway.util.clock import uptime
 log = logging.getLogger(__name__)
 LEADING = ("active", "draining")
 STOPPING = "it is stopping"
+# Effects wait for an epoch's first upload for so many seconds, and not at all if it has more than so many bytes.
+LONG_UPLOAD, LARGE_UPLOAD = 1.0, 10_000_000
 
 
 class StandbyNode:
@@ -45,7 +49,8 @@ class StandbyNode:
         self._problem, self._expire_at = "", 0.0
         self.s = Standby(**state.saved(self.home, "standby"))
         self._inspector, self._witness = Inspector(rt, stop), WitnessWatch(rt)
-        self._offered_witness, self._failure, self._told_of_witness = "", "", False
+        self._offered_witness, self._failure, self._siren = "", "", Siren(rt)
+        self._hello_at = self._not_uploading_at = uptime()
         self._flaw, self._flaw_until, self._flaws = "", 0.0, 0
         self._backup: Snapshots | None = None
 
@@ -53,10 +58,10 @@ class StandbyNode:
         epochs.seal(self.home)
         self._become(protocol.boot(self.s, uptime()), first=True)
         with control.serving(self.home, self._answer):
-            for chore in (self._inspect, self._consult):
+            for chore in (self._inspect, self._consult, self._raise_alarm):
                 threading.Thread(target=self._repeat, args=(chore,), daemon=True, name=chore.__name__).start()
             try:
-                while not self.stop.wait(0.25):
+                while self._goes_on():
                     self._tick()
                     try:
                         self._work()
@@ -72,8 +77,11 @@ class StandbyNode:
             finally:
                 self._stand_down()
 
+    def _goes_on(self) -> bool:
+        return not self.stop.wait(0.05 if self.s.phase == "sealed" else 0.25)
+
     def _repeat(self, chore: Callable[[], None]) -> None:
-        while not self.stop.wait(0.25):
+        while self._goes_on():
             try:
                 chore()
             except Exception as error:
@@ -83,9 +91,10 @@ class StandbyNode:
     def _inspect(self) -> None:
         """A copy counts only once it has been restored. After a bad one, the primary uploads the journal afresh."""
         s = self.s
-        if s.phase != "watching" or not self._inspector.is_due(s.epoch):
+        if s.phase != "watching" or not self._inspector.is_due(s.epoch, uptime() - s.heard_at > s.seal / 3):
             return
         flaw = self._inspector.check(s.epoch)
+        self._siren.try_out()
         with self._lock:
             if self.s[:2] != s[:2]:
                 return
@@ -101,23 +110,32 @@ class StandbyNode:
     def _consult(self) -> None:
         s = self.s
         if not protocol.must_ask(s):
-            self._told_of_witness = False
-            self._witness.look(self._offered_witness or s.witness)
+            self._witness.look(self._offered_witness or s.witness, s.seal)
+            return
+        if uptime() - s.since < protocol.SETTLE:  # the vote is final, so it comes last
             return
         try:
             won = self._witness.at(s.witness).cast(partial(protocol.standby_vote, s))
         except ConwayError as error:
             self._witness.problem = self.rt.mask(str(error))
             if not s.lagging:  # by force, it is enough to have tried
-                if not self._told_of_witness:
-                    alarm(self.rt, f"{ASKS_WITNESS} {self._witness.problem}")
-                    self._told_of_witness = True
                 raise
             won = True
         if not won:
             log.info("The witness says that the primary went on alone.")
         with self._lock:
             self._become(protocol.voted(self.s, s, won))
+
+    def _raise_alarm(self) -> None:
+        """Tell the owner whenever the primary may be gone and this node does not take over."""
+        s, trouble = self.s, self._failure
+        if protocol.must_ask(s) and self._witness.problem and uptime() - s.since > s.seal / 2:
+            trouble = ASKS_WITNESS
+        elif s.phase in LEADING and self._cluster is None and self._problem:
+            trouble = f"The standby cannot take over: {self._problem}"
+        elif s.phase in ("idle", "watching") and s.epoch and not s.armed and uptime() - self._hello_at > 2 * s.seal:
+            trouble = trouble or STRANDED.format(summary(s.phase, False, self._flaw or s.unable))
+        self._siren.sound(trouble, s.seal)
 
     def _become(self, new: Standby, first: bool = False) -> None:
         """The order matters: the old epoch is sealed, then the new state is on disk, then anyone acts on it."""
@@ -156,6 +174,10 @@ class StandbyNode:
             arrived, self._signs = signs != self._signs, signs
             busy = s.phase in LEADING and (self._cluster is None or handover.busy(self.rt))
             self._become(protocol.tick(s, uptime() if arrived else now, arrived, busy, self._unable()))
+            if signs[0] or not signs[1]:
+                self._not_uploading_at = now
+            if self._size > LARGE_UPLOAD or (arrived and now - self._not_uploading_at > LONG_UPLOAD):
+                self._become(protocol.release(self.s))
         if self.s.complete != s.complete or arrived:
             epochs.prune(self.home, self.s.complete)
 
@@ -180,8 +202,6 @@ class StandbyNode:
             self._failure = self.rt.mask(problem or "")
             if problem:
                 log.error("%s", problem)
-                with suppress(Unavailable, Refused):
-                    alarm(self.rt, self.rt.mask(problem))
             s = self.s
         if s.phase in LEADING:
             self._lead(s.epoch)
@@ -217,6 +237,10 @@ class StandbyNode:
     def _fetch_copy(self, s: Standby, incoming: Path) -> None:
         """Only the newest copy has all that was acknowledged. An older one will do only by force."""
         failure = None
+        if self._inspector.has_all(s.epoch) and epochs.checked(self.home).exists():
+            replace.discard(incoming)
+            shutil.copyfile(epochs.checked(self.home), incoming)
+            return None
         for source in epochs.copies(self.home, after=s.led):
             try:
                 return litestream.restore(self.rt.config, litestream.Replica(source.as_uri()), incoming)
@@ -283,7 +307,7 @@ class StandbyNode:
             hello, self._format, self._size = self._hello.validate_python(message)
         except ValidationError:
             raise ConwayError("The standby does not understand the primary. Install one version on both.") from None
-        self._offered_witness = hello.witness
+        self._offered_witness, self._hello_at = hello.offered, math.inf if hello.ask == "detach" else now
         if hello.witness not in (self.s.witness, self._witness.passed):  # it must not count on one that it cannot use
             hello = hello._replace(witness="")
         new, reply = protocol.hear(self.s._replace(unable=self._unable()), hello, now)
@@ -300,6 +324,7 @@ class StandbyNode:
         return {
             "reply": reply[:6],  # all that a primary of version 0.1 can take
             "witness": reply.witness, "witness_problem": self._witness.problem, "failure": self._failure,
+            "witness_lost": self._witness.is_lost, "mute": self._siren.is_mute,
             "epoch": new.epoch, "drilled": drilled, "asks": asks,
         }  # fmt: skip
 

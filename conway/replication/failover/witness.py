@@ -5,26 +5,24 @@ It is changed only by conditional writes, so of two nodes that write at once, on
 
 import hashlib
 import json
-import os
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from conway.errors import ConwayError
+from conway.replication import remote
 from conway.replication.failover import state
 from conway.replication.failover.protocol import Vote
 from conway.settings.home import Home, read_text
-from conway.settings.load import read_env
 from conway.util.text import one_line
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
 
-TIMEOUT = timedelta(seconds=4)
+TIMEOUT = 4.0
 RACERS, RACES = 4, 3
 
 
@@ -65,35 +63,12 @@ class Witness:
         from obstore.exceptions import BaseError
 
         try:
-            bucket = self._open()
+            bucket = remote.bucket(self._home, self.url, TIMEOUT)
             if self._quotes is None:
                 self._quotes = self._probe(bucket)
             yield bucket
         except (BaseError, OSError, ValueError, TypeError) as error:
             raise ConwayError(f"The witness cannot be used: {one_line(str(error), 200)}") from None
-
-    def _open(self) -> "S3Store":
-        """Connect with the owner's keys. Without any, the client would ask the network for some."""
-        from obstore.store import S3Store
-
-        parts, given = urlsplit(self.url), read_env(self._home) | dict(os.environ)
-        options = dict(parse_qsl(parts.query))
-        if not (given.get("AWS_ACCESS_KEY_ID") and given.get("AWS_SECRET_ACCESS_KEY")):
-            raise ConwayError("The witness needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-        config: Any = {
-            "access_key_id": given["AWS_ACCESS_KEY_ID"],
-            "secret_access_key": given["AWS_SECRET_ACCESS_KEY"],
-            "region": options.get("region") or given.get("AWS_REGION") or "us-east-1",
-        }
-        if endpoint := options.get("endpoint") or given.get("AWS_ENDPOINT_URL"):
-            config["endpoint"] = endpoint if "://" in endpoint else f"https://{endpoint}"
-        return S3Store(
-            parts.netloc,
-            config=config,
-            # No connection is used twice: a server may close it after refusing a write.
-            client_options={"allow_http": True, "timeout": TIMEOUT, "pool_max_idle_per_host": "0"},
-            retry_config={"max_retries": 0},
-        )
 
     def _probe(self, bucket: "S3Store") -> bool:
         """Race writers on a scratch object, since some servers accept a condition and ignore it."""
