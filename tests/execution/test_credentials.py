@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from conway.errors import Refused
 from conway.execution import credential_search, credentials, files
 from conway.execution.credentials import MASK
 from tests.support.sandboxed import on_host
@@ -65,11 +66,10 @@ def test_an_edit_keeps_a_credential_and_cannot_guess_or_uncover_it(project, work
         call("edit", path=".npmrc", old="_authToken", new="plain"),
         call("edit", path="settings.py", old="DEBUG", new="GIF89a"),
         call("edit", path="settings.py", old="DEBUG", new="!<arch>\n"),
-        call("edit", path="settings.py", old=MASK, new="a" * 40 + MASK),
         call("write", path="settings.py", content=f'TOKEN = "{MASK}"'),
     ]
     model.script(*edits, "BLOCKED: no")
-    assert [step.ok for step in work("Edit")[1][:7]] == [True] + [False] * 6
+    assert [step.ok for step in work("Edit")[1][:6]] == [True] + [False] * 5
     assert (project / "settings.py").read_text() == f'DEBUG = False\nKEY = "{TOKEN}"\n'
     assert (project / ".npmrc").read_text() == FILES[".npmrc"]
 
@@ -99,6 +99,9 @@ def test_programs_and_encoded_data_are_left_as_they_are(conway, box):
     (conway.work / "program").write_bytes(b"\x7fELF\0" + TOKEN.encode())
     (conway.work / "data").write_text(f"{'Zm9v' * 20}{TOKEN}")
     box("rm program data")
+    (conway.work / "settings").write_text(f"KEY={TOKEN}")
+    with pytest.raises(Refused, match="cannot be masked"):
+        files.edit(conway.work, str, "settings", "=", "a" * 40)
 
 
 def test_a_command_cannot_crowd_a_large_file_out_of_the_search(conway, box, monkeypatch):
