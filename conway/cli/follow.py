@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import typer
 
+from conway import head_start
 from conway.cli import format_steps, shown
 from conway.cli.output import COLOURS, emit, fail, progress, say
 from conway.context import Runtime
@@ -39,6 +40,7 @@ def follow(rt: Runtime, task_id: int, as_json: bool, owns: bool) -> None:
     # A spent day or a bad key may have been put right since the task last looked.
     tasks.wake(rt.journal, tasks.active(rt.journal, tasks.get(rt.journal, task_id)).id)
     try:
+        head_start.allow_interruption()
         while True:
             task = tasks.active(rt.journal, tasks.get(rt.journal, task_id))
             narrator.update()

@@ -88,6 +88,7 @@ def run(
 
     Exit codes: 0 done, 1 failed, 2 bad usage or settings, 3 the task needs you. Ctrl-C cancels the task.
     """
+    from conway import head_start
     from conway.cli.follow import follow
     from conway.journal.tasks import Origin
     from conway.owner.intake import submit
@@ -100,7 +101,7 @@ def run(
         from conway.models.call import require
 
         require(rt, spec.model)
-    task = submit(rt, text, spec, Origin(), runner=rt.runner if alone else None)
+    task = submit(rt, text, spec, Origin(key=head_start.key), runner=rt.runner if alone else None)
     follow(rt, task.id, as_json, owns=True)
 
 

@@ -3,17 +3,19 @@
 import logging
 import os
 import resource
-import select
 import signal
 import threading
 from contextlib import suppress
 
+from conway import head_start
 from conway.context import Runtime
-from conway.errors import Transient
+from conway.core.spec import make_spec
+from conway.errors import ConwayError, Transient
 from conway.execution import sandbox
 from conway.journal import health
-from conway.journal.db import wake_pipe
+from conway.journal.tasks import Origin
 from conway.models.call import warm_up
+from conway.owner.intake import submit
 from conway.replication.failover.state import permit
 from conway.supervisor.child import attach
 from conway.tasks import recovery, standstill, tick, worker
@@ -24,17 +26,27 @@ OPEN_FILES = 4096
 
 
 def listen(rt: Runtime) -> None:
-    """Start new work the moment that any process commits it."""
-    wake_pipe(rt.home).unlink(missing_ok=True)
-    os.mkfifo(wake_pipe(rt.home), 0o600)
-    pipe = os.open(wake_pipe(rt.home), os.O_RDWR)
+    """Start new work the moment that any process commits it, or hints at it."""
+    rt.home.wake_pipe.unlink(missing_ok=True)
+    os.mkfifo(rt.home.wake_pipe, 0o600)
+    pipe, news = os.open(rt.home.wake_pipe, os.O_RDWR), b""
     while True:
         try:
+            for hint in head_start.read(news):
+                take_hint(rt, hint)
             tick.dispatch()
         except Exception:
             log.exception("Could not start new work")
-        select.select([pipe], [], [])
-        os.read(pipe, 65536)
+        news = os.read(pipe, 1 << 20)  # all that a pipe can hold, so no line is cut
+
+
+def take_hint(rt: Runtime, hint: head_start.Hint) -> None:
+    """Submit the task of a command that is still loading, unless the command might refuse it."""
+    rt.refresh()
+    is_broken = any(part.part == "settings" and part.problem for part in health.parts(rt.journal))
+    if not (is_broken or rt.node.is_paired()):
+        with suppress(ConwayError):
+            submit(rt, hint.goal, make_spec({"workdir": hint.workdir}, "Options"), Origin(key=hint.key))
 
 
 def raise_file_limit() -> None:

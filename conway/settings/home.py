@@ -28,6 +28,7 @@ class Home:
         self.work = self.path / "work"
         self.files = self.path / "files"
         self.run = self.path / "run"
+        self.wake_pipe = self.run / "wake"  # on which the cluster's worker listens for news
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             if self.path.stat().st_mode & 0o077:
@@ -48,6 +49,17 @@ class Home:
         if found.st_uid != os.getuid() or found.st_mode & 0o077:
             raise ConwayError(f"{folder} is not private to you. Remove it, or use a shorter CONWAY_HOME.")
         return folder
+
+    def wake_worker(self, news: bytes = b"") -> bool:
+        """Write a line to the worker, and return whether it was taken."""
+        try:
+            pipe = os.open(self.wake_pipe, os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                return bool(os.write(pipe, b"\n" + news + b"\n"))
+            finally:
+                os.close(pipe)
+        except OSError:  # nobody listens, or the pipe is full
+            return False
 
     def archive_dir(self, kind: str) -> Path:
         """Make a new folder for what is set aside."""

@@ -4,13 +4,13 @@ import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, quote_plus
 
-from pydantic import BaseModel
+if TYPE_CHECKING:  # a head start cannot wait for these to load
+    from pydantic import BaseModel
 
-from conway.settings.schema import Settings
-
+    from conway.settings.schema import Settings
 SECRET_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|WEBHOOK_URL|MACAROON|API_HASH|COOKIE)(_?\d+)?$"
     r"|_(PASS|PWD?|PAT|AUTH)$|^PASS$|SECRET_|PASSWORD_"
@@ -33,7 +33,7 @@ def variable(name: str) -> str:
 
 
 class Secrets:
-    def __init__(self, stored: Mapping[str, str], environ: Mapping[str, str], settings: Settings) -> None:
+    def __init__(self, stored: Mapping[str, str], environ: Mapping[str, str], settings: "Settings") -> None:
         given = [*stored.items(), *((name, text.strip()) for name, text in environ.items())]
         self._values = {variable(name): text for name, text in given if text}
         declared = {variable(name) for name in settings.secrets}
@@ -72,7 +72,15 @@ class Secrets:
         return self.mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
-def _texts(section: BaseModel | dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+def quotes_a_variable(text: str, environ: Mapping[str, str]) -> bool:
+    """Return whether a text holds anything of the environment that could be a secret, whatever the settings declare."""
+    values = [value for whole in environ.values() for value in (whole.strip(), *URL_PASSWORD.findall(whole))]
+    return any(form in text for value in values if len(value) >= MIN_LENGTH for form in _spellings(value))
+
+
+def _texts(section: "BaseModel | dict[str, Any]", prefix: str) -> Iterator[tuple[str, str]]:
+    from pydantic import BaseModel
+
     for key, value in dict(section).items():
         name = re.sub(r"\W", "_", key)
         if isinstance(value, str):
