@@ -45,7 +45,7 @@ class Provider:
     max_searches: int = 0  # in one call; 0 if it cannot search
     workspace: str = ""  # a variable, for a key that can reach several
     serves_local: bool = False  # a model that no provider knows is sent to its URL
-    check_server: str = ""  # a function that `doctor` runs after its call
+    check_server: str = ""  # a function that raises if the server would cut a prompt of some length
     # The rest is the owner's, and `routes.providers` fills it in.
     url: str | None = field(default=None, repr=False)
     has_section: bool = False

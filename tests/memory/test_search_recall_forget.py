@@ -63,7 +63,7 @@ def test_what_one_lone_run_read_is_searched_recalled_and_at_last_forgotten(conwa
     model.turns.clear()
     model.script(plan(deliverable="answer"), call("recall", query="zanzibarite"), "The same day.")
     assert "shipment leaves on Tuesday" in conway.run("When does the shipment leave?")["steps"][1]["output"]
-    (head,) = {turn.blocks[1] for turn in model.asked("actor")}
+    (head,) = {turn.blocks[2] for turn in model.asked("actor")}
     assert recall.HEADING in head and "wombatday" in head and "Went wrong: $ cat quokkafile" in head
     assert not any("wombatday" in turn.blocks[0] for turn in model.asked("judge"))
     assert "leaves on Tuesday" in conway("search", "zanzibarite").stdout

@@ -52,3 +52,11 @@ def test_doctor_finds_a_context_that_ollama_would_cut(conway, server, use, size,
     server.pages["/api/ps"] = {"models": [{"name": "qwen3:latest", "context_length": size}]}
     found = {finding.name: finding for finding in doctor._at_work(Home(conway.home), offline=False)}
     assert (found["Ollama"].state, found["mine"].state) == (state, "ok") and says in found["Ollama"].detail
+
+
+def test_a_task_whose_prompt_ollama_has_cut_waits_with_the_cure(server, use, work):
+    use("ollama/qwen3")
+    server.pages["/api/ps"] = {"models": [{"name": "qwen3:latest", "context_length": 4096}]}
+    server.script("An answer to half of it.")
+    task, _ = work("Sum these up: " + "word " * 4000)
+    assert task.needs == "setup" and "OLLAMA_CONTEXT_LENGTH" in task.reason

@@ -4,7 +4,7 @@ from conway.context import Runtime
 from conway.core.states import AT_WORK
 from conway.core.types import Task
 from conway.errors import ConwayError
-from conway.integrations.linear import rules, store, wording
+from conway.integrations.linear import rules, store, tool, wording
 from conway.integrations.linear.issues import Comment
 from conway.integrations.linear.store import NAME, Ticket
 from conway.journal import chats, outbox, tasks
@@ -21,7 +21,7 @@ def hear(rt: Runtime, comment: Comment) -> bool:
     """
     journal = rt.journal
     where = store.get(journal, comment.issue_id or "")
-    if not where.live or store.is_own(journal, where, comment.id):
+    if not where.live or store.is_own(journal, where, comment.id) or tool.has_posted(journal, comment):
         return True
     ticket_id = where.root or where.id
     try:

@@ -1,6 +1,7 @@
 """The `linear` tool: the model's own GraphQL."""
 
 import json
+import re
 from typing import Any
 
 from pydantic import Field
@@ -9,9 +10,15 @@ from conway.context import StepContext
 from conway.core.types import Outcome
 from conway.errors import Refused
 from conway.integrations.linear import api
+from conway.integrations.linear.issues import Comment
 from conway.interfaces import Intent, Tool
 from conway.journal import tasks
+from conway.journal.db import Journal
 from conway.settings.strict import Strict
+
+RECENT_STEPS = 5000
+CLOCKS_DIFFER_BY = 120  # seconds, at most
+STRING = re.compile(r'"((?:[^"\\]|\\.)+)"')  # in GraphQL
 
 
 class Args(Strict):
@@ -62,6 +69,22 @@ def run(ctx: StepContext, args: Args) -> Outcome:
         return Outcome(output)
     failed = any(not found or (isinstance(found, dict) and found.get("success") is False) for found in data.values())
     return Outcome(output, ok=not failed, receipt="rejected" if failed else "acknowledged")
+
+
+def has_posted(journal: Journal, comment: Comment) -> bool:
+    """Return whether a step has just sent this very text. It went out with the owner's key, but they did not say it."""
+    sent = journal.rows(
+        "SELECT atom FROM steps, json_tree(args) WHERE steps.id > (SELECT max(id) FROM steps) - ? AND tool = ? "
+        "AND abs(intent_at - ?) < ? AND type = 'text'",
+        RECENT_STEPS, LINEAR_TOOL.name, comment.created_at, CLOCKS_DIFFER_BY,
+    )  # fmt: skip
+    texts = [text for (value,) in sent for text in (value, *STRING.findall(value))]
+    return _letters(comment.body) in map(_letters, texts)
+
+
+def _letters(text: str) -> str:
+    """Reduce a text to what GraphQL's escapes and Linear's Markdown both leave alone."""
+    return re.sub(r"\\[nt]|[\W_]", "", text) or text.strip()
 
 
 LINEAR_TOOL = Tool(

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable
 
 from conway.context import Runtime
-from conway.core.types import Task
 from conway.errors import ConwayError, Refused, Unavailable
 from conway.integrations import chat, inbox, incoming
 from conway.integrations.markup import Span
@@ -93,7 +92,7 @@ def _prepare(rt: Runtime, heard: Incoming, first_key: str) -> Callable[[], Answe
     where, target = Chat(SOURCE, heard.address), heard.messages[0].get("reply_to_message")
     if target and "forum_topic_created" in target:  # every message in a topic counts as a reply to its start
         target = None
-    replied = _task_of(rt, heard.chat_id, target["message_id"]) if target else None
+    replied = send.task_of(rt, heard.chat_id, target["message_id"]) if target else None
     if command := heard.command:
         if command == ("undo", "") and target and not replied:  # it would otherwise mean the last turn
             raise Refused("I cannot tell which task that message is about. Send /undo 12; /tasks lists them.")
@@ -125,11 +124,6 @@ def _transcribed(rt: Runtime, message: Json, first_key: str) -> Json:
         return message
     heard = incoming.transcript(rt, _download(rt, voice, first_key), voice.get("mime_type", "audio/ogg"))
     return message | {"text": f"{heard}\n{message.get('caption', '')}".strip()}
-
-
-def _task_of(rt: Runtime, chat_id: int, message_id: int) -> Task | None:
-    sql = "SELECT tasks.* FROM telegram_messages JOIN tasks ON id = task_id WHERE chat = ? AND message_id = ?"
-    return rt.journal.one(Task, sql, bot.chat_key(rt, chat_id), message_id)
 
 
 def _download(rt: Runtime, file: Json, first_key: str) -> bytes:

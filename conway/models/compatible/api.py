@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from conway import registry
 from conway.core.messages import File, Message, ModelMessage, Original
 from conway.journal.ledger import Usage
+from conway.models import prices
 from conway.models.compatible import transport
 from conway.models.compatible.transport import connect, transcribe
 from conway.models.types import CUT_OFF, Endpoint, Reply, Request, plain_name, result_text
@@ -17,7 +19,10 @@ PROBLEMS = {"length": CUT_OFF, "content_filter": "The model refused", "error": "
 
 
 def send(endpoint: Endpoint, model: str, request: Request) -> Reply:
-    return complete(endpoint, body_of(model, request), request.on_text)
+    reply = complete(endpoint, body_of(model, request), request.on_text)
+    if check := endpoint.provider.check_server:  # only now is the model loaded
+        registry.load(check)(endpoint, model, prices.input_tokens(request, bytes_a_token=4))
+    return reply
 
 
 def complete(endpoint: Endpoint, body: dict[str, Any], on_text: Callable[[str], None] | None) -> Reply:
