@@ -54,13 +54,15 @@ def mail(conway, account):
     conway("pause")
     account.put(*(letter(f"Mail {n}", "Text\n" * 1000, files=[("a.bin", bytes(50_000))]) for n in range(MAILS)))
     started = time.monotonic()
-    conway.configure('[gmail]\nevery = "1s"\n' + f'address = "{account.address}"')
+    usual = f'[gmail]\naddress = "{account.address}"\n'
+    conway.configure(eager := f'{usual}every = "1s"')
     cursor = until(lambda: read_up_to(MAILS))
     taken = time.monotonic() - started
     conway.configure("")
     account.renumber()
-    conway.configure(f'[gmail]\naddress = "{account.address}"')
+    conway.configure(eager)
     until(lambda: read_up_to(MAILS, unlike=cursor))
+    conway.configure(usual)
     [(count,)] = conway.sql("SELECT count(*) FROM tasks WHERE source = 'gmail'")
     return {"mails": MAILS, "mails_taken_in_s": round(taken, 2), "tasks_after_renumbering": count}
 
