@@ -185,7 +185,7 @@ def _what_is_missing(rt: Runtime, name: str, is_named: bool) -> str:
     if provider.is_hosted:
         is_open = not is_named and "act" not in rt.settings.models.model_fields_set
         keys = [each.key for each in providers(rt) if each.is_hosted] if is_open else [provider.key]
-        return f"No model key: set {' or '.join(keys)} in the environment or in {rt.home.env}"
+        return f"No model key: run `conway init`, or set {' or '.join(keys)} in the environment or in {rt.home.env}"
     if not provider.serves_local:
         return f"The provider {provider.title} has no address: set providers.{provider.title}.url"
     return (

@@ -11,7 +11,7 @@ from conway.core.messages import Prompt, Turn, UserMessage
 from conway.core.prompts import acting, earlier
 from conway.core.proof import request_began
 from conway.core.types import Step
-from conway.execution import start_of_work
+from conway.execution import credentials, start_of_work
 from conway.journal import chats, checks, steps, tasks, turns
 from conway.journal.ledger import Account
 from conway.memory import recall
@@ -29,6 +29,10 @@ from conway.util.text import clip, one_line
 SHORT = 1500  # characters of each output, once the provider has found the prompt too long
 FEW_ENTRIES = 2  # of a chat's history, in that case
 BYTES_A_TOKEN = 3
+ABOUT_MASKS = (
+    f"{credentials.MASK} stands for a token: keep it by using `edit`. "
+    "If that token is not yet in git, commands cannot change or commit its file."
+)
 FILES_GONE = "Their images and PDFs are no longer shown. If you need them, read them again, fewer at a time."
 
 
@@ -46,6 +50,14 @@ class Conversation:
         self.turn = replace(known[-1], told=told) if known != self._earlier else Turn(ctx.task.id, ctx.step.n, told)
         if not self._earlier or self._earlier[-1].n < request_began(self._steps):
             self.turn = replace(self.turn, survey=_survey(ctx))
+        if self._shows_a_mask():
+            self.turn = replace(self.turn, told=f"{ABOUT_MASKS}\n{told}")
+
+    def _shows_a_mask(self) -> bool:
+        """Return whether a credential is masked in what is new in this turn."""
+        since = self._earlier[-1].n if self._earlier else 0
+        texts = [*self.turn.survey.get("heads", {}).values(), *(step.output for step in self._steps if step.n >= since)]
+        return any(credentials.MASK in text for text in texts)
 
     def ask(self) -> Reply:
         request = self._request()

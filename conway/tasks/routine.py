@@ -1,8 +1,11 @@
 """Routines: tasks whose steps the owner listed, and that need no model."""
 
+import json
+
 from conway import registry
 from conway.context import StepContext
 from conway.core import prompts, proof
+from conway.core.spec import RoutineStep
 from conway.core.states import Transition
 from conway.journal import checks, steps, tasks
 from conway.schedule import watch
@@ -37,8 +40,12 @@ def evaluate(ctx: StepContext) -> tuple[Transition, tasks.Columns]:
         known = verify.refresh(ctx, checks.of_task(ctx.rt.journal, task.id))
         to = proof.conclude_routine(known, clip(step.output.strip(), MAX_RESULT))
     if to.state == "failed" and spec.repair:
-        remaining = [str(given.args.get("command", given.tool)) for given in spec.steps[position:]]
+        remaining = [_in_words(given) for given in spec.steps[position:]]
         left = f"Its remaining steps were: {'; '.join(remaining)}" if remaining else to.text
         handover = Transition(text=f"The routine broke here, and you take over. {left}")
         return handover, to_the_model | tasks.Columns(plan=remaining + spec.then)
     return to, {"routine_at": position}
+
+
+def _in_words(given: RoutineStep) -> str:
+    return str(given.args.get("command") or f"{given.tool} {json.dumps(given.args, ensure_ascii=False)}")

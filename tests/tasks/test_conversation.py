@@ -185,3 +185,9 @@ def test_the_middle_of_a_long_output_can_be_searched(model, work):
     model.script(bash("seq 20000"), call("page", step=1, find="12345"), "Found.")
     found = work()[1][1].output
     assert "\n12344\n12345\n12346\n" in found and len(found) < 2000
+
+
+def test_a_masked_token_is_explained_when_the_model_first_meets_it(conway, model, work):
+    model.script(bash("ls"), bash("echo ghp_$(printf 'a1B2%.0s' 1 2 3 4 5 6 7 8 9)"), "Done.")
+    work()
+    assert ["stands for a token" in turn.blocks[-1] for turn in model.asked("actor")[:3]] == [False, False, True]
