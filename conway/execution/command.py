@@ -48,7 +48,7 @@ class ShellCommand:
 
     def as_check(self, network: bool, snapshot_name: str | None, hosts: Sequence[str] = ()) -> Finished:
         """Run it in a throwaway copy of a snapshot, or of the folder as it is. One too large to copy is used itself."""
-        with snapshot.throwaway(self.config.home, self.folder, snapshot_name) as copy:
+        with snapshot.throwaway(self.config.home, self.folder, snapshot_name, self.task) as copy:
             terms = self._terms(network, hosts)
             return self._confined(replace(terms, keeps_git=copy is None, copy=copy, snapshot=snapshot_name))
 

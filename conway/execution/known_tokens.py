@@ -35,7 +35,7 @@ def are_all_known(home: Home, workdir: Path, path: Path, task: str) -> bool:
 @lru_cache(maxsize=10_000)
 def _note_committed(home: Home, workdir: Path, path: Path, task: str) -> None:
     """`task` only keys the cache."""
-    top = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
+    top = repository.nearest_top(path.parent)
     if top and not unfit(home, top) and (real := repository.at(top)):
         with suppress(repository.GitFailed):
             committed = real.git("cat-file", "blob", f"HEAD:{path.relative_to(top)}")

@@ -25,7 +25,7 @@ PERL = "/usr/bin/perl"
 SCRIPT = Path(__file__).with_suffix(".pl").read_bytes()
 PRCTL = {3: 172, 21: 171, 22: 172, 40: 172, 62: 157, 183: 167, 243: 167, 258: 167}  # by the machine in an ELF header
 WAITS_FOR = 60.0  # seconds
-MAX_WAITING = 256  # each takes about 1 MB, and four of this process's open files
+MAX_WAITING = 512  # each takes about 1 MB, and four of this process's open files
 
 Proxy = Callable[[socket.socket], AbstractContextManager[None]]
 

@@ -83,6 +83,16 @@ class Repository:
         return folders[1:]
 
 
+def nearest_top(path: Path) -> Path | None:
+    """Return the first folder, from this one upwards, that has an entry named `.git`."""
+    folder = str(path)
+    while not os.path.lexists(f"{folder}/.git"):
+        if not folder:
+            return None
+        folder = folder.rpartition("/")[0]
+    return Path(folder or "/")
+
+
 def at(top: Path) -> Repository | None:
     """Return the repository whose `.git` is in this folder, if it is a whole one."""
     own = top / ".git"

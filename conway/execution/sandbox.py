@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from conway.errors import Refused, Transient
 from conway.execution import bubblewrap, credentials, launcher, limits, process, protect, scratch, seatbelt, toolchains
@@ -63,7 +64,8 @@ READ_ENVIRONMENT = (
 )
 
 
-_warming: dict[Hashable, threading.Thread] = {}
+_locks: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
+_locks_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,8 @@ class Confinement:
         """Run shell text, and then keep its work in git."""
         if "\0" in text:
             raise not_started("embedded null byte")
-        if warming := _warming.get(self._key):
-            warming.join()
         with ExitStack() as stack:
-            waiting = launcher.take(self._key) if self._can_wait else None
-            with _setting_up(waiting):
+            with self._lock(), _setting_up(waiting := launcher.take(self._key) if self._can_wait else None):
                 layout = self._surround(stack, waiting.plan.given if waiting else None)
                 watch = limits.Watch(config, [layout.files, layout.scratch])
                 plan = self._plan(layout, with_launcher=_has_launcher())
@@ -132,11 +131,13 @@ class Confinement:
                         layout = self._lay_out(own, own / secrets.token_hex(6), own / "git")
                         launcher.keep(self._key, Launcher(self._plan(layout, with_launcher=True)))
             finally:
-                del _warming[self._key]
+                lock.release()
 
-        if self._can_wait and launcher.has_room_for(self._key) and self._key not in _warming:
-            _warming[self._key] = thread = threading.Thread(target=build, daemon=True, name="sandbox")
-            thread.start()
+        if self._can_wait and launcher.has_room_for(self._key) and (lock := self._lock()).acquire(blocking=False):
+            try:
+                threading.Thread(target=build, daemon=True, name="sandbox").start()
+            except RuntimeError:  # there are too many threads, and the command will build it
+                lock.release()
 
     @contextmanager
     def prepare(self, shell: list[str]) -> Iterator[Ready]:
@@ -147,13 +148,20 @@ class Confinement:
                 ready = self._for_one_command(stack, layout, self._plan(layout, with_launcher=False), shell)
             yield ready
 
+    def _lock(self) -> threading.Lock:
+        """Return the lock that is held while a sandbox of the task's is laid out."""
+        with _locks_lock:
+            return _locks.setdefault((self.home.path, self.task or id(self)), threading.Lock())
+
     @property
     def _key(self) -> Hashable:
-        return self.home.path, self.task
+        return self.home.path, self.task, bool(self.copy)
 
     @property
     def _can_wait(self) -> bool:
-        return bool(self.task and self.keeps_git and not self.copy) and _has_launcher()
+        """A check's sandbox cannot if anything is mounted inside its copy, since that is emptied."""
+        is_lasting = self.copy.is_tasks and not self.copy.shared if self.copy else self.keeps_git
+        return bool(self.task) and is_lasting and _has_launcher()
 
     def _launch(
         self, waiting: Launcher | None, plan: Plan, marker: str, run: Callable[[Launcher], Finished | None]
@@ -178,7 +186,7 @@ class Confinement:
                 box.close()
 
     def _own_folder(self, name: str) -> Path:
-        if self.workdir.resolve() != self.workdir:
+        if os.path.realpath(self.workdir) != str(self.workdir):
             raise Refused(f"The workdir {self.workdir} has become a link to somewhere else")
         if reason := workdirs.unfit(self.home, self.workdir):
             raise Refused(reason)
@@ -261,9 +269,10 @@ class Confinement:
 
 
 def release(home: Home, task: str) -> None:
-    """End the sandbox that waits for a task's next command, which would otherwise take a minute."""
-    if waiting := launcher.take((home.path, task)):
-        threading.Thread(target=waiting.close, daemon=True, name="sandbox").start()
+    """End the sandboxes that wait for a task's next command and check, which would otherwise take a minute."""
+    for is_check in (False, True):
+        if waiting := launcher.take((home.path, task, is_check)):
+            threading.Thread(target=waiting.close, daemon=True, name="sandbox").start()
 
 
 def _has_launcher() -> bool:

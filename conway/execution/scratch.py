@@ -6,6 +6,7 @@ import shutil
 import stat
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from conway.settings.home import Home
@@ -20,11 +21,12 @@ def place(home: Home, name: str) -> Path:
 def of_task(home: Home, task: str) -> Path:
     """Return a task's own folder. No two tasks share one, so none can poison another's package cache."""
     folder = place(home, task)
-    if not folder.exists():
-        _prune(folder.parent)
     for name in ("home", "tmp", "shm"):
-        (folder / name).mkdir(0o700, parents=True, exist_ok=True)
-        (folder / name).chmod(0o700)
+        try:
+            os.chmod(f"{folder}/{name}", 0o700)  # a command may have locked it
+        except FileNotFoundError:
+            _prune(folder.parent, int(time.time() // 3600))
+            (folder / name).mkdir(0o700, parents=True, exist_ok=True)
     os.utime(folder)
     return folder
 
@@ -36,6 +38,13 @@ def remove(path: Path) -> None:
     else:
         keep_plain_files(path)
         shutil.rmtree(path)
+
+
+def empty(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o755)
+    for path in list(folder.iterdir()):
+        remove(path)
 
 
 def keep_plain_files(folder: Path) -> None:
@@ -51,7 +60,9 @@ def keep_plain_files(folder: Path) -> None:
                 os.unlink(entry)
 
 
-def _prune(parent: Path) -> None:
+@lru_cache(maxsize=1)
+def _prune(parent: Path, hour: int) -> None:
+    """`hour` only keys the cache."""
     for folder in parent.glob("*"):
         with suppress(OSError):
             if folder.stat().st_mtime < time.time() - KEPT_DAYS * 86400:

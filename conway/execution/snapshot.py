@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,11 +28,14 @@ MAX_BYTES = 1_000_000_000
 KEPT_DAYS = 7
 WITH_PACKAGES = "+packages"  # after a snapshot's name: its copy also gets the packages installed since
 
+_copying: dict[tuple[Path, str], object] = {}
+
 
 @dataclass(frozen=True)
 class Copy:
     path: Path
     shared: list[str]  # installed packages and git's folders, which it borrows from the workdir
+    is_tasks: bool = False  # the task's next copy will be in the same folder, so its sandbox may serve again
 
 
 def store(home: Home, workdir: Path) -> AbstractContextManager[Store]:
@@ -147,17 +150,17 @@ def changes(home: Home, workdir: Path, name: str) -> dict[str, str] | None:
 
 
 @contextmanager
-def throwaway(home: Home, workdir: Path, name: str | None) -> Iterator[Copy | None]:
+def throwaway(home: Home, workdir: Path, name: str | None, task: str | None = None) -> Iterator[Copy | None]:
     """Copy a snapshot, or with no name the folder as it is. Yield None if the folder is too large."""
-    (parent := home.work / ".copies").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as temporary:
+    with ExitStack() as stack:
         try:
+            empty = stack.enter_context(_empty_copy(home, workdir, task))
             with store(home, workdir) as kept:
                 found = kept.get(name.removesuffix(WITH_PACKAGES)) if name else _listing(kept, home, workdir)
                 copy = None
                 if found and found.has_files:
                     found = replace(found, hidden=found.hidden | hidden(home, workdir))
-                    copy = _copy(kept, found, workdir, Path(temporary))
+                    copy = _copy(kept, found, workdir, empty)
                     if name and name.endswith(WITH_PACKAGES):
                         copy.shared.extend(_new_packages(home, workdir, found))
         except OSError as error:
@@ -165,6 +168,26 @@ def throwaway(home: Home, workdir: Path, name: str | None) -> Iterator[Copy | No
         if name and not copy:
             raise Refused("The snapshot of the workdir is gone")
         yield copy
+
+
+@contextmanager
+def _empty_copy(home: Home, workdir: Path, task: str | None) -> Iterator[Copy]:
+    """Yield the task's own folder for copies, or a temporary one while another check is in that."""
+    mine = object()
+    if task and _copying.setdefault((home.path, task), mine) is mine:
+        folder = scratch.place(home, task) / "copy" / workdir.name
+        try:
+            scratch.empty(folder)
+            yield Copy(folder, [], is_tasks=True)
+        finally:
+            with suppress(OSError):
+                scratch.empty(folder)
+            del _copying[home.path, task]
+    else:
+        (parent := home.work / ".copies").mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as temporary:
+            (folder := Path(temporary, workdir.name)).mkdir()
+            yield Copy(folder, [])
 
 
 def has_new_packages(home: Home, workdir: Path, name: str) -> bool:
@@ -193,9 +216,8 @@ def _listing(kept: Store, home: Home, workdir: Path) -> Snapshot:
     return Snapshot(tree, "", time.time(), tree.is_whole and sum(entry.size for entry in tree.entries.values()) <= room)
 
 
-def _copy(kept: Store, source: Snapshot, workdir: Path, temporary: Path) -> Copy:
-    copy, folders = Copy(temporary / workdir.name, []), []
-    copy.path.mkdir()
+def _copy(kept: Store, source: Snapshot, workdir: Path, copy: Copy) -> Copy:
+    folders = []
     for path, entry in source.tree.entries.items():
         root, target = source.tree.git_root(path), f"{copy.path}/{path}"
         if path.startswith("/") or (root and root != path) or (source.hidden and is_within(path, source.hidden)):

@@ -12,7 +12,7 @@ from conway.core.types import Step, StepKind, Task
 from conway.errors import Refused, Transient, Unanswered
 from conway.execution import shell
 from conway.interfaces import Intent, tool_of
-from conway.journal import steps, tasks
+from conway.journal import steps, tasks, workdirs
 from conway.journal.db import Journal
 
 
@@ -36,7 +36,7 @@ def protect(ctx: StepContext, intent: Intent) -> Intent:
     must_ask = lacks_one and not went_on_without_undo(journal, task)
     if must_ask or ctx.step.asked:  # while it waited for the answer, a snapshot may have become possible
         with journal.write():
-            journal.run("UPDATE steps SET lacks_snapshot = ? WHERE id = ?", lacks_one, ctx.step.id)
+            workdirs.note_snapshot(journal, ctx.step.id, is_lacking=lacks_one)
     if not must_ask:
         return intent
     why = f"what this task changes cannot be undone: no snapshot of {task.workdir} can be taken, as {problem}"

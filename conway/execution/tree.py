@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from conway.execution import protect
+from conway.execution import protect, repository
 from conway.settings.home import Home
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
@@ -188,17 +188,16 @@ def _git_folders(home: Home, workdir: Path) -> tuple[str, str]:
 
     The model can write a `.git` file that points anywhere, so the repository must point back at it.
     """
-    for folder in (workdir, *workdir.parents):
-        found = folder / ".git"
-        if folder in (home.work, Path.home()) or found.is_symlink() or (found.is_dir() and folder == workdir):
-            break
-        if found.is_dir():
-            return str(found), str(found)
-        if found.exists():
-            with suppress(ValueError):
-                own = Path(os.path.realpath(folder / _text(found, 4096).removeprefix("gitdir: ")))
-                points_back = os.path.realpath(own / _text(own / "gitdir", 4096)) == str(found)
-                if points_back and own.parent.name == "worktrees" and not own.is_relative_to(workdir):
-                    return str(own), str(own.parent.parent)
-            break
-    return ".git", ".git"
+    top, usual = repository.nearest_top(workdir), (".git", ".git")
+    if not top or any(workdir.is_relative_to(end) and end.is_relative_to(top) for end in (home.work, Path.home())):
+        return usual
+    if (found := top / ".git").is_symlink():
+        return usual
+    if found.is_dir():
+        return usual if top == workdir else (str(found), str(found))
+    with suppress(ValueError):
+        own = Path(os.path.realpath(top / _text(found, 4096).removeprefix("gitdir: ")))
+        points_back = os.path.realpath(own / _text(own / "gitdir", 4096)) == str(found)
+        if points_back and own.parent.name == "worktrees" and not own.is_relative_to(workdir):
+            return str(own), str(own.parent.parent)
+    return usual

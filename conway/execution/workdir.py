@@ -31,17 +31,17 @@ def is_read_only(name: str) -> bool:
 
 def unfit(home: Home, workdir: Path) -> str | None:
     """Why the model may not be given this folder."""
-    workdir = workdir.resolve()
+    folder = os.path.realpath(workdir)
     with suppress(FileNotFoundError, NotADirectoryError):
-        found = workdir.stat()
+        found = os.stat(folder)
         for name, kept in (("your home directory", os.path.expanduser("~")), ("CONWAY_HOME", str(home.path))):
             # By identity, since a Mac's disk answers to any spelling of a name.
             for path in _upwards(kept):
                 with suppress(FileNotFoundError, NotADirectoryError):
                     if os.path.samestat(os.stat(path), found):
-                        return f"The workdir {workdir} contains {name}. Use a folder of the task's own."
-    if workdir.is_relative_to(home.path) and home.work not in workdir.parents:
-        return f"The workdir {workdir} holds Conway's own files. Use a folder of the task's own."
+                        return f"The workdir {folder} contains {name}. Use a folder of the task's own."
+    if f"{folder}/".startswith(f"{home.path}/") and not folder.startswith(f"{home.work}/"):
+        return f"The workdir {folder} holds Conway's own files. Use a folder of the task's own."
     return None
 
 
@@ -73,7 +73,7 @@ def confine(workdir: Path, name: str, writing: bool = False) -> Path:
 
 
 def _is_git_program(workdir: Path, path: Path) -> bool:
-    nearest = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
+    nearest = repository.nearest_top(path.parent)
     if not (real := nearest and repository.at(nearest)):
         return False
     with suppress(Refused):

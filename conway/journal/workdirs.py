@@ -1,4 +1,4 @@
-"""When each folder could first be given files that the owner did not write."""
+"""When each folder could first be given files that the owner did not write, and which steps had no snapshot."""
 
 import time
 from pathlib import Path
@@ -21,3 +21,7 @@ def exposed_at(journal: Journal, workdir: Path) -> float | None:
         str(workdir),
     )
     return found
+
+
+def note_snapshot(journal: Journal, step_id: int, is_lacking: bool) -> None:
+    journal.run("UPDATE steps SET lacks_snapshot = ? WHERE id = ?", is_lacking, step_id)

@@ -26,6 +26,17 @@ def test_a_task_keeps_its_sandbox_and_no_process_of_the_last_command(conway, box
     assert box("cat /proc/[0-9]*/comm; echo $A$PWD") == f"perl\nbash\n{conway.work}\n"
 
 
+def test_checks_share_a_sandbox_and_none_of_their_files(conway, box, open_runtime):
+    def check(text):
+        command = ShellCommand(open_runtime().config, text, 60, conway.work, "test", lambda: False, "one")
+        return command.as_check(False, None).output
+
+    box("touch a")
+    first = check(f"mkdir -p left/over; rm a; chmod 0 left .; {WHICH}")
+    box("touch b")
+    assert check(f"ls; {WHICH}") == f"a\nb\n{first}" and box("ls") == "a\nb\n"
+
+
 def test_a_command_cannot_stop_or_enter_the_launcher(box):
     first = box(WHICH)
     box("kill -STOP 1; kill -KILL 1; ! (: < /proc/1/mem) && ! readlink /proc/1/fd/0")

@@ -16,10 +16,8 @@ from conway.settings.home import Home
 
 def around(home: Home, workdir: Path) -> Repository | None:
     """Return the repository that the workdir is a subfolder of. One of the home directory does not count."""
-    for folder in (workdir, *workdir.parents):
-        if os.path.lexists(folder / ".git"):
-            return None if folder == workdir or workdirs.unfit(home, folder) else repository.at(folder)
-    return None
+    top = repository.nearest_top(workdir)
+    return repository.at(top) if top and top != workdir and not workdirs.unfit(home, top) else None
 
 
 def copies(home: Home, workdir: Path, view: protect.View, parent: Path) -> list[Private]:
