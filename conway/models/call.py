@@ -170,6 +170,7 @@ def _reserve(rt: Runtime, account: Account, model: str, request: Request) -> tup
 def _tidy(reply: Reply, request: Request) -> Reply:
     offers = {offer.name: offer for offer in request.tools}
     calls = [replace(c, args=offers[c.tool].tidy(c.args)) if c.tool in offers else c for c in reply.calls]
+    calls = carry.with_own_ids(calls, request.prompt.history)
     text = carry.without_thinking(reply.text)
     problem = reply.problem or (None if text or calls else "The model's reply was empty")
     return replace(reply, text=text, calls=calls, problem=problem)

@@ -6,9 +6,10 @@ tokens is no longer true then either.
 
 import hashlib
 import re
+import uuid
 from dataclasses import replace
 
-from conway.core.messages import Message, ModelMessage, UserMessage
+from conway.core.messages import Call, Message, ModelMessage, UserMessage
 from conway.models.types import Request
 
 THINKING_AS_TEXT = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
@@ -27,6 +28,16 @@ def prepare(model: str, request: Request) -> tuple[Request, str]:
         digest.update(repr(_content(message)).encode(errors="replace"))
     history = [_without_original(message) for message in prompt.history[:holds_from]] + prompt.history[holds_from:]
     return replace(request, prompt=replace(prompt, history=history)), digest.hexdigest()
+
+
+def with_own_ids(calls: list[Call], history: list[Message]) -> list[Call]:
+    """Rename calls whose id is taken. Some servers number each reply's from 0, and a fallback would refuse that."""
+    taken = {call.id for message in history if isinstance(message, ModelMessage) for call in message.calls}
+    renamed = []
+    for call in calls:
+        renamed.append(replace(call, id=f"call_{uuid.uuid4().hex[:24]}") if call.id in taken else call)
+        taken.add(call.id)
+    return renamed
 
 
 def without_thinking(text: str) -> str:

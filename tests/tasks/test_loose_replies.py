@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from tests.support.stages import run_task
-from tests.support.standins.model import bash, call, plan, verdict
+from tests.support.standins.model import bash, call, plan, verdict, write_claude
 from tests.support.standins.server import Response
 
 MADE = (plan("test -s made"), bash("printf 'one\\ntwo\\nthree\\n' | tee made"), "Made.")
@@ -113,3 +113,14 @@ def test_a_spending_limit_at_the_provider_is_no_failure_of_the_task(run, model):
     message = "You have reached your specified API usage limits."
     model.script(Response({"type": "error", "error": {"type": "invalid_request_error", "message": message}}, 400))
     assert run()[0].needs == "setup"
+
+
+def test_a_call_id_that_a_server_uses_again_is_replaced(run, model):
+    replies = [write_claude([bash("echo a"), bash("echo b")]), write_claude(bash("echo c"))]
+    for block in (block for reply in replies for block in reply["content"]):
+        block["id"] = "call_0"
+    model.script(*map(Response, replies), "It printed c.")
+    run()
+    blocks = [block for message in model.asked("actor")[2].request.json["messages"] for block in message["content"]]
+    ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
+    assert ids[0] == "call_0" and len(set(ids)) == 3
