@@ -190,6 +190,13 @@ class Journal:
             return
         # Switching to WAL ignores the busy timeout, so two first runs take turns by a lock of their own.
         with locks.exclusive(self.home.run / "migrate.lock"):
+            # Whatever runs steps on an older format is an earlier version, which a migration would silently break.
+            # That does not hold for a copy that is being restored, which has no guard.
+            if self._guard and 0 < self._version(len(scripts)) < len(scripts) and locks.some_runner_lives(self.home):
+                raise ConwayError(
+                    "An earlier version of Conway is still running here. Restart it: `conway service install`, "
+                    "or `conway down` and `conway up`."
+                )
             self._db.execute("PRAGMA journal_mode = WAL")
             for number in range(self._version(len(scripts)) + 1, len(scripts) + 1):
                 self._db.executescript(

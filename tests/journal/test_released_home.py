@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from conway.settings.home import file_stamp
+from conway.util import locks
 from tests.support.harness import REPOSITORY
 from tests.support.standins.model import bash
 
@@ -70,3 +71,11 @@ def test_a_job_that_is_now_refused_is_reported_without_an_edit(released):
     jobs.write_text(jobs.read_text().replace("0 8 1 1 *", "*/90 * * * *"))
     released.sql("REPLACE INTO state VALUES ('jobs:stamp', ?)", json.dumps(f"{file_stamp(jobs)} Europe/Berlin"))
     assert "cannot count 90 minutes" in released.refuses("cron", "run", "feed")
+
+
+def test_it_is_not_migrated_under_a_running_earlier_version(released):
+    (released.home / "run").mkdir(exist_ok=True)
+    with locks.exclusive(released.home / "run/runner-earlier.lock"):
+        assert "earlier version of Conway is still running" in released.refuses("status")
+        assert released.sql("PRAGMA user_version") == [(8,)]
+    assert released.json("tasks")
