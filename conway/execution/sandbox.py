@@ -19,7 +19,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from conway.errors import Refused, Transient
-from conway.execution import bubblewrap, credentials, launcher, limits, process, protect, scratch, seatbelt, toolchains
+from conway.execution import bubblewrap, launcher, limits, process, protect, scratch, seatbelt, toolchains
 from conway.execution import workdir as workdirs
 from conway.execution.git import session, start
 from conway.execution.launcher import Launcher
@@ -333,8 +333,6 @@ def rules(network: bool, settings: Sandbox) -> str:
         f"Sandbox: commands see only the workdir{readable} and installed programs. ~ and "
         f"{'$TMPDIR (not /tmp)' if ON_MAC else '/tmp'} last for the task; background processes end with the command. "
         "git can commit, branch and stash as the owner, but runs no hooks and cannot push. .env* and keys are hidden. "
-        f"{credentials.MASK} stands for a token: keep it by using `edit`. If that token is not yet in git, commands "
-        "cannot change or commit its file. "
         f"{reach}"
     )
 
