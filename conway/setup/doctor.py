@@ -121,7 +121,7 @@ def _at_work(home: Home, offline: bool) -> Iterator[Finding]:
     try:
         rt = Runtime(home)
     except ConwayError as error:
-        yield Finding("journal", "fail", str(error), "Upgrade Conway, or point CONWAY_HOME at another folder.")
+        yield Finding("journal", "fail", str(error), "Upgrade and restart Conway, or use another CONWAY_HOME.")
         return
     models = connections.of_models(rt)
     if any(model.is_set_up(rt) for model in models) or "act" in rt.settings.models.model_fields_set:
