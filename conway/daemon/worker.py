@@ -22,7 +22,7 @@ from conway.tasks import recovery, standstill, tick, worker
 from conway.util import logs
 
 log = logging.getLogger("conway.worker")
-OPEN_FILES = 4096
+OPEN_FILES = 8192
 
 
 def listen(rt: Runtime) -> None:

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -28,11 +28,6 @@ def migrations() -> list[str]:
     return [script.read_text(encoding="utf-8") for script in scripts]
 
 
-def wake_pipe(home: Home) -> Path:
-    """The named pipe on which the cluster's worker listens for news."""
-    return home.run / "wake"
-
-
 class WriteGuard(Protocol):
     def before_write(self) -> None: ...
     def after_durable_write(self) -> None: ...
@@ -46,6 +41,7 @@ class Journal:
         self._mask = mask
         self._lock = threading.RLock()
         self._news = False
+        self._replica_folder = str(home.path / "litestream")
         self._replicated = False
         self._guard = guard
         try:
@@ -92,7 +88,7 @@ class Journal:
             # As `synchronous = FULL` would, but with the lock free, so that threads wait for the disk together.
             flush(Path(f"{self.home.journal}-wal"))
         if news:
-            self._wake_worker()
+            self.home.wake_worker()
         if durable and self._guard:
             self._guard.after_durable_write()
 
@@ -101,7 +97,7 @@ class Journal:
 
         Asked to sync, it can lose its lock on the log. It then skips what it had not read when the log is restarted.
         """
-        if (replicated := (self.home.path / "litestream").exists()) != self._replicated:
+        if (replicated := os.access(self._replica_folder, os.F_OK)) != self._replicated:
             self._db.execute(f"PRAGMA wal_autocheckpoint = {0 if replicated else 1000}")
             self._replicated = replicated
 
@@ -109,14 +105,6 @@ class Journal:
         """Wake the cluster once this transaction commits. If the call is lost, the next tick makes up for it."""
         with self.write():
             self._news = True
-
-    def _wake_worker(self) -> None:
-        with suppress(OSError):  # nobody listens, or it is already ringing
-            pipe = os.open(wake_pipe(self.home), os.O_WRONLY | os.O_NONBLOCK)
-            try:
-                os.write(pipe, b".")
-            finally:
-                os.close(pipe)
 
     def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
         with self._lock:
@@ -167,6 +155,8 @@ class Journal:
         self.run("DELETE FROM state WHERE key = ?", key)
 
     def _stored(self, value: Any) -> Any:
+        if value is None or type(value) in (int, float):
+            return value
         if isinstance(value, _Json):
             return str(value)
         if isinstance(value, BaseModel):
@@ -227,8 +217,8 @@ def _readers(kind: Any, columns: tuple[str, ...]) -> list[tuple[int, Callable[[A
     """For each field, its column's position and what turns the stored value into it."""
 
     def reader(annotation: Any) -> Callable[[Any], Any] | None:
-        if get_origin(annotation) in (list, dict):
-            return json.loads
+        if (container := get_origin(annotation)) in (list, dict):
+            return lambda text: container() if text in ("[]", "{}") else json.loads(text)  # most are empty
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
             # Each stage loads its task, and a long routine must not be parsed again each time.
             return lru_cache(256)(annotation.model_validate_json)

@@ -191,3 +191,9 @@ def test_a_masked_token_is_explained_when_the_model_first_meets_it(conway, model
     model.script(bash("ls"), bash("echo ghp_$(printf 'a1B2%.0s' 1 2 3 4 5 6 7 8 9)"), "Done.")
     work()
     assert ["stands for a token" in turn.blocks[-1] for turn in model.asked("actor")[:3]] == [False, False, True]
+
+
+def test_a_workdir_that_cannot_be_looked_at_still_gives_a_valid_request(model, work, monkeypatch):
+    monkeypatch.setattr("conway.execution.shell.operate", lambda *args, **options: None)
+    model.script("Hello.")
+    assert work()[0].state == "done" and "cannot be looked at" in model.asked("actor")[0].text

@@ -41,7 +41,8 @@ def standing(check: Check, name: str | None = None) -> str:
         now += " (guard: passed before the work too)"
     elif check.proves:
         now += " (failed before the work)"
-    return f"{name or check.spec}: {now} {clip(check.output.strip(), 600)}".rstrip()
+    output = clip(check.output.strip(), 600)
+    return f"{name or check.spec}: {now}" + (f". It printed: {output}" if output else "")
 
 
 def retold(step: Step, limit: int) -> str:

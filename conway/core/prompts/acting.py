@@ -104,4 +104,4 @@ def _workdir(survey: dict[str, Any]) -> list[str]:
     parts = [survey.get("folder") and f"Workdir: {survey['folder']}", survey["listing"], *prompts.file_heads(survey)]
     if instructions := survey.get("instructions"):
         parts.append(f"The workdir's AGENTS.md, on how to work in it:\n{instructions}")
-    return ["\n".join(filter(None, parts))]
+    return ["\n".join(filter(None, parts))] if any(parts) else []
