@@ -92,6 +92,7 @@ def test_a_question_needs_no_passing_check_and_leaves_no_branch(model, site, ask
     model.judge = verdict(wanted="answer")
     task = ask("Is the footer of site broken?")[1]
     assert (task.state, task.result, git(site, "branch", "--list", "conway/*")) == ("done", "It is broken.", "")
+    assert "File added: .venv" in (judged := model.asked("judge")[-1].text) and "added: .venv/" not in judged
 
 
 @pytest.mark.parametrize(("ending", "state"), [("true", "done"), ("false", "review")])
