@@ -59,7 +59,7 @@ def _run_unpaired(rt: Runtime, supervisor: Supervisor, stop: threading.Event) ->
 
         backup = Backup(rt)
     else:
-        for part in ("backup", "backup check", "files"):
+        for part in ("backup", "backup check", "old backups", "files"):
             health.remove(rt.journal, part)
     with suppress(*TROUBLE):
         lag.resume(rt.journal)

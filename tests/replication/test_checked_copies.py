@@ -116,3 +116,15 @@ def test_a_standby_that_never_led_tells_the_owner_of_a_failed_restore_until_they
     for _ in range(3):
         node._raise_alarm()
     assert ["cannot take over" in request.json["text"] for request in telegram.requests] == [True, True]
+
+
+def test_a_disarmed_standby_tells_the_owner_once_that_the_primary_is_silent(node, serve, monkeypatch):
+    slack = serve()
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", slack.url)
+    hello(node, "first")
+    node._raise_alarm()
+    assert not slack.requests
+    node.s = node.s._replace(seal=0)
+    for _ in range(2):
+        node._raise_alarm()
+    assert ["will not take over" in request.body.decode() for request in slack.requests] == [True]

@@ -67,7 +67,13 @@ def test_a_replaced_machine_that_boots_pauses_and_its_generation_expires(
         assert (new.home / "MEMORY.md").read_text() == "Tea"
         successor = Runtime(Home(new.home), guard_writes=False)
         task(successor)
-        assert back_up(successor) is None
+        successor.journal.delete(backup.CHECKED)
+        hourly = backup.Snapshots(successor)  # as with a standby
+        try:
+            until(lambda: successor.journal.get(backup.CHECKED))
+        finally:
+            hourly.stop()
+        assert not any(problems(successor).values())
         first = generations.replica(old.config, url := old.settings.failover.backup_url, 1)
         kept = litestream.states(old.config, first)
         generations.expire(successor.config, successor.journal, url)

@@ -107,8 +107,8 @@ def test_with_a_witness_the_way_back_is_slow_only_while_steps_run_or_after_a_rel
     assert (
         terms.pulse + 10 < terms.seal + protocol.SETTLE < 13 and Failover(witness_url="s3://b/w", lease=16).seal == 20
     )
-    back = hello()._replace(failback_after=terms.failback_after)
-    s = protocol.restored(idle_until(armed(), 1, 21), 21, True)._replace(witness="w")
+    back = hello()._replace(failback_after=terms.failback_after, offered="w")
+    s = protocol.restored(idle_until(armed(), 1, 21), 21, True)
     assert idle_until(s, 100, 399, back, busy=True).phase == "active"
     assert idle_until(s, 100, 402, back, busy=True).phase == "draining"
     s = idle_until(s, 100, 117, back)

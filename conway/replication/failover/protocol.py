@@ -93,6 +93,7 @@ class Standby(NamedTuple):
     checked: int = 0  # the last epoch whose copy was restored and found sound
     witness: str = ""
     term: int = 0  # if the primary went on alone in this epoch or a later one, the copy lags
+    is_quick: bool = False  # the primary has a witness's short timers, even while the witness is set aside
     elected: bool = False  # it has won the witness's vote since it sealed
 
 
@@ -140,7 +141,7 @@ def start(saved: Primary, witness: str) -> Primary:
 def hear(s: Standby, hello: Hello, now: float) -> tuple[Standby, StandbyReply]:
     if hello.fit:
         s = s._replace(fit_since=s.fit_since if primary_is_fit(s, now) else now, fit_at=now)
-    s = s._replace(failback_after=hello.failback_after)
+    s = s._replace(failback_after=hello.failback_after, is_quick=bool(hello.witness or hello.offered))
     if hello.run == s.holder and hello.number < s.number:
         hello = hello._replace(witness=s.witness)
     elif hello.run == s.holder:
@@ -193,7 +194,7 @@ def tick(s: Standby, now: float, arrived: bool, busy: bool, unable: str) -> Stan
         s = s._replace(unable=unable)
     silent = now - s.heard_at >= s.seal
     # After a blip, the primary's hello comes sooner than its uploads. That matters with a witness's short timers.
-    is_coming = s.witness and now - s.fit_at < s.seal / 4 and now - s.heard_at < GRACE * s.seal
+    is_coming = s.is_quick and now - s.fit_at < s.seal / 4 and now - s.heard_at < GRACE * s.seal
     match s.phase:
         case "watching" if unable:
             return _disarm(s)
@@ -214,7 +215,7 @@ def tick(s: Standby, now: float, arrived: bool, busy: bool, unable: str) -> Stan
 
 def _failback_wait(s: Standby, busy: bool) -> float:
     """A witness's short wait must neither hold up new steps behind a long one, nor follow a line that flaps."""
-    is_careful = s.witness and (busy or s.since - s.offered_at < RELAPSE)
+    is_careful = s.is_quick and (busy or s.since - s.offered_at < RELAPSE)
     return max(s.failback_after * (1 + busy), SLOW_FAILBACK if is_careful else 0)
 
 
