@@ -42,7 +42,8 @@ def disarm(folder: Path) -> str | None:
     (folder / "HEAD").rename(folder / name)
     return (
         f"{folder}/HEAD was renamed to {name}: git on the host would take that folder for a repository, and obey its "
-        "settings or hooks. Keep such a repository in $TMPDIR."
+        "settings or hooks. Keep such a repository in $TMPDIR. If the owner wants it here, use "
+        "host: true, which asks them."
     )
 
 
