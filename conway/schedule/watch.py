@@ -4,7 +4,6 @@ A run is skipped only if the model, given the same goal and the same outputs, ha
 """
 
 import json
-import math
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -27,12 +26,6 @@ from conway.settings.strict import Duration, Strict
 from conway.util.text import clip
 
 TIME_OF_DAY = re.compile(r"\b([01]?\d|2[0-3])(?::([0-5]\d)|(?= ?[ap]\.?m\b)) ?(?:([ap])\.?m\b)?", re.IGNORECASE)
-# Words by which a goal compares its data with the time, so that the answer changes while the data does not.
-ABOUT_TIME = re.compile(
-    r"\b(within|due|overdue|late|deadlines?|expir\w+|older|ago|soon|stale|upcoming"
-    r"|(in|for|than|over|next|last|past) (\w+ )?(min|minute|hour)s?)\b",
-    re.IGNORECASE,
-)
 MAX_DIFFERENCE = 1000  # characters
 
 
@@ -45,8 +38,8 @@ class Watch:
 
 
 class Args(Strict):
-    at_most: Duration | None = Field(
-        None, description="seconds until time alone could change your answer, as when something falls due"
+    at_most: Duration = Field(
+        description="seconds until time alone could change your answer, as when something falls due; 86400 if never"
     )
 
 
@@ -55,14 +48,12 @@ def watch(ctx: StepContext, args: Args) -> Outcome:
     slot = journal.value("SELECT slot FROM job_runs WHERE job = ? AND task_id = ?", task.job, task.id)
     if slot is None or not _reads(journal, task):
         raise Refused("Only a run that has just read text, with no error, approval or model, can be watched")
-    if args.at_most is None and ABOUT_TIME.search(task.goal):
-        return Outcome("Not watched, as the task depends on the time. To watch it, work out at_most, and call again.")
     zone = ctx.rt.settings.zone
-    until = min(slot + (args.at_most or math.inf), next_deadline(task.goal, slot, zone))
+    until = min(slot + args.at_most, next_deadline(task.goal, slot, zone))
     journal.run("REPLACE INTO watches VALUES (?, ?, ?, NULL)", task.job, task.id, until)
     return Outcome(
         f"If you have nothing to report, you are not asked again before {datetime.fromtimestamp(until, zone):%a %H:%M} "
-        "unless a read changes. If anything that you read falls due sooner, call again with at_most."
+        "unless a read changes. If anything that you read falls due sooner, call again with less at_most."
     )
 
 

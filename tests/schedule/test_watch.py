@@ -26,7 +26,7 @@ def feed(conway, model, serve):
             return [call("http", method="GET", url=site.url), bash("echo same"), call("watch", **site.watch)]
         return "HEARTBEAT_OK" if site.page.body == "calm" else "ALERT: it changed"
 
-    site.watch, model.actor = {}, actor
+    site.watch, model.actor = {"at_most": 86400}, actor
     return site
 
 
@@ -63,25 +63,27 @@ def test_a_run_that_reported_is_never_silenced(conway, open_runtime, feed):
 
 
 @pytest.mark.parametrize(
-    ("message", "args", "later"),
-    [("Look", {}, "06-02 00:00"), ("Look", {"at_most": "2h"}, "03:00"), ("Say if not here by 2:30", {}, "03:00")],
+    ("message", "at_most", "later"),
+    [("Look", "7d", "06-02 00:00"), ("Look", "2h", "03:00"), ("Say if not here by 2:30", 86400, "03:00")],
 )
-def test_time_alone_wakes_the_model(conway, open_runtime, feed, message, args, later):
-    feed.watch = args
+def test_time_alone_wakes_the_model(conway, open_runtime, feed, message, at_most, later):
+    feed.watch = {"at_most": at_most}
     hours(rt := start(conway, open_runtime, message=message), "01:00", "02:00", later)
     assert outcomes(rt) == ["done", "free", "done"]
 
 
 @pytest.mark.parametrize(("args", "second"), [({}, "done"), ({"at_most": 7200}, "free")])
-def test_a_deadline_in_the_data_is_watched_only_if_the_model_names_it(conway, open_runtime, feed, args, second):
+def test_a_run_is_watched_only_if_the_model_names_a_time(conway, open_runtime, feed, args, second):
     feed.watch = args
-    hours(rt := start(conway, open_runtime, message="Warn me of a ticket that is due soon"), "01:00", "02:00", "03:00")
+    hours(
+        rt := start(conway, open_runtime, message="Warne mich, wenn eine Frist bald abläuft"), "01:00", "02:00", "03:00"
+    )
     assert outcomes(rt) == ["done", second, "done"]
 
 
 def test_a_download_and_a_search_that_finds_nothing_are_watched(conway, open_runtime, model, feed):
     reads = [call("http", method="GET", url=feed.url, save_to="page"), bash("grep storm page")]
-    model.each_task(reads, None, call("watch"), "HEARTBEAT_OK")
+    model.each_task(reads, None, call("watch", at_most=86400), "HEARTBEAT_OK")
     hours(rt := start(conway, open_runtime), "01:00", "02:00")
     feed.page, model.actor = Response("storm"), lambda turn: "ALERT: a storm"
     hours(rt, "03:00")
