@@ -97,7 +97,7 @@ def close_missed_steps(kept: Store, task: str, now: Tree, is_over: Callable[[int
 def _between(before: Tree, after: Tree) -> Changes:
     old, new = before.entries, after.entries
     differing = [path for path, entry in new.items() if old.get(path) is not entry] + list(old.keys() - new.keys())
-    foreign = _of_other_worktrees(before)
+    foreign = _of_other_worktrees(before) if any(map(before.git_root, differing)) else set()
     same_repository = before.common_folder == after.common_folder
     return {
         path: (old.get(path), new.get(path))

@@ -9,9 +9,10 @@ import os
 import shutil
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from conway.errors import Refused
@@ -25,7 +26,8 @@ SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 BEGIN;
 CREATE TABLE chunks (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
-CREATE TABLE trees (digest TEXT PRIMARY KEY, body TEXT NOT NULL);
+-- A tree with a base lists only how it differs from that one, which has none.
+CREATE TABLE trees (digest TEXT PRIMARY KEY, base TEXT, body TEXT NOT NULL);
 CREATE TABLE snapshots (name TEXT PRIMARY KEY, task TEXT, at REAL, tree TEXT, has_files INTEGER, hidden TEXT);
 -- A step has the tree from before it while it runs, and its changes afterwards.
 CREATE TABLE step_changes (
@@ -35,7 +37,7 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 Changes = dict[str, tuple[Entry | None, Entry | None]]  # by path: before and after
-_last_read: dict[str, Tree] = {}  # at most one, since parsing a large listing takes as long as making it
+_recent: deque[tuple[str, Tree]] = deque(maxlen=3)  # since parsing a large listing takes as long as making it
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Store:
         fits = fits and sum(entries[path].size for path in unread) <= shutil.disk_usage(home.path).free // 4
         for path in unread if fits else ():
             entries[path] = entries[path]._replace(content=self._add_file(os.path.join(workdir, path)))
-        now = Snapshot(tree, last.digest if last and last.tree == tree else self._add_tree(tree), at, fits)
+        now = Snapshot(tree, last.digest if last and last.tree == tree else self._add_tree(tree, last), at, fits)
         self.put(LATEST, task, now)
         return now
 
@@ -160,6 +162,11 @@ class Store:
         db.execute("PRAGMA secure_delete = ON")
         for table in ("snapshots", "step_changes"):
             db.executemany(f"DELETE FROM {table} WHERE task = ?", [(task,) for task in tasks])
+        for (digest,) in db.execute("SELECT digest FROM trees WHERE base NOT NULL").fetchall():  # so that no base stays
+            db.execute(
+                "UPDATE trees SET base = NULL, body = ? WHERE digest = ?",
+                (json.dumps(vars(self._tree(digest))), digest),
+            )
         self._drop_unused_trees()
         needed: set[str] = set()
         for (digest,) in db.execute("SELECT digest FROM trees").fetchall():
@@ -180,28 +187,36 @@ class Store:
             return UNREADABLE
         return " ".join(digests)
 
-    def _add_tree(self, tree: Tree) -> str:
-        digest = _digest((body := json.dumps(vars(tree), check_circular=False, separators=(",", ":"))).encode())
-        self._db.execute("INSERT OR IGNORE INTO trees VALUES (?, ?)", (digest, body))
-        return _remember(digest, tree)
+    def _add_tree(self, tree: Tree, last: Snapshot | None) -> str:
+        base, entries = None, dict[str, Entry | None](tree.entries)
+        if last:
+            sql = "SELECT coalesce(base, digest) FROM trees WHERE digest = ?"
+            old = self._tree(whole := self._db.execute(sql, [last.digest]).fetchone()[0]).entries
+            differing = {path: entry for path, entry in entries.items() if old.get(path) != entry}
+            differing |= dict.fromkeys(path for path in old if path not in entries)
+            if len(differing) < len(entries) // 10:
+                base, entries = whole, differing
+        body = json.dumps(vars(tree) | {"entries": entries}, check_circular=False, separators=(",", ":"))
+        digest = _digest(f"{base}{body}".encode())
+        self._db.execute("INSERT OR IGNORE INTO trees VALUES (?, ?, ?)", (digest, base, body))
+        _recent.append((digest, tree))
+        return digest
 
     def _tree(self, digest: str) -> Tree:
-        if tree := _last_read.get(digest):
-            return tree
-        found = Tree(**json.loads(self._db.execute("SELECT body FROM trees WHERE digest = ?", [digest]).fetchone()[0]))
-        tree = replace(found, entries={path: Entry(*values) for path, values in found.entries.items()})
-        _remember(digest, tree)
+        recent = dict(_recent.copy())
+        if not (tree := recent.get(digest)):
+            base, body = self._db.execute("SELECT base, body FROM trees WHERE digest = ?", [digest]).fetchone()
+            found = json.loads(body)
+            entries = (self._tree(base).entries if base else {}) | found.pop("entries")
+            tree = Tree({path: Entry(*values) for path, values in entries.items() if values}, **found)
+        if digest not in list(recent)[-1:]:
+            _recent.append((digest, tree))
         return tree
 
     def _drop_unused_trees(self) -> None:
         used = "SELECT tree FROM snapshots UNION SELECT tree FROM step_changes WHERE tree NOT NULL"
-        self._db.execute(f"DELETE FROM trees WHERE digest NOT IN ({used})")
-
-
-def _remember(digest: str, tree: Tree) -> str:
-    _last_read.clear()
-    _last_read[digest] = tree
-    return digest
+        bases = f"SELECT base FROM trees WHERE base NOT NULL AND digest IN ({used})"
+        self._db.execute(f"DELETE FROM trees WHERE digest NOT IN ({used} UNION {bases})")
 
 
 def _digest(data: bytes) -> str:

@@ -195,6 +195,24 @@ def test_forget_removes_a_tasks_snapshots_and_leaves_anothers(conway, model, wor
     assert list(store.parent.iterdir()) == []
 
 
+def test_a_listing_that_is_stored_as_a_difference_outlasts_a_restart_and_the_task_before_it(conway, run):
+    home, work = run.rt.home, conway.work
+    run.owner("for n in $(seq 100); do echo $n > $n; done; echo dear diary > gone")
+    snapshot.take(home, work, "earlier", "earlier", None)
+    run.owner("rm gone; mkdir -p a/b; echo new > a/b/c; echo changed > 1")
+    before = state(work)
+    run.model("rm -r a 1 2", crashes=True)
+    for forgets in (False, True):
+        if forgets:
+            snapshot.forget(home, work, "earlier")
+        snapshot_store._recent.clear()
+        with snapshot.store(home, work) as kept:
+            assert {work / path for path in kept.open_steps("task")[1].entries} == set(before)
+    assert b"dear diary" not in snapshot_store.path_for(home, work).read_bytes()
+    run.undo()
+    assert state(work) == before
+
+
 def test_old_snapshots_are_pruned(run, monkeypatch):
     run.model("touch a")
     later = time.time() + (snapshot.KEPT_DAYS + 1) * 86400
