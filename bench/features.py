@@ -223,7 +223,7 @@ def extensions(place):
 def watching(place):
     rt, name = place.rt, f"watcher-{next(fresh)}"
     reads = [bash(f"echo {number}") for number in range(place.size["watched_reads"])]
-    place.model.script([*reads, call("watch")], "HEARTBEAT_OK")
+    place.model.script([*reads, call("watch", at_most=86400)], "HEARTBEAT_OK")
     write_jobs(place.conway, job(name, cron="* * * * *"))
     noon = time.time() // 86400 * 86400 + 1.5 * 86400
     for now in (noon - 30, noon):

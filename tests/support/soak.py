@@ -250,6 +250,7 @@ class Soak:
         logs = [conway.folder / "effects", conway.folder / "calls", conway.home / "MEMORY.md"]
         logged = [found[0] for path in logs if path.exists() for found in NAME.finditer(path.read_text())]
         files = [*conway.home.glob("work/**/chore-*"), *conway.work.glob("*/chore-*")]
+        files = [file for file in files if ".copies" not in file.parts]  # a killed check leaves one there for a day
         return self.effects + Counter(logged) + Counter(f.name for f in files if f.is_file() and made.match(f.name))
 
     def undo_in_folders(self):
