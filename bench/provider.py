@@ -61,7 +61,7 @@ class Provider(Server):
             return self.answer
         calls = [model.call(shell, command=self.commands.pop(0))]
         if "watch" in tools and not self.commands:
-            calls.append(model.call("watch"))
+            calls.append(model.call("watch", at_most=86400))
         elif "plan" in tools and self.check and not self.commands:
             calls.append(model.plan(self.check))
         return calls
