@@ -22,7 +22,6 @@ from conway.core.states import Transition
 from conway.integrations import chat
 from conway.integrations.slack import listen as slack_listen
 from conway.journal import chats, tasks
-from conway.mcp import pool
 from conway.owner import conversations
 from conway.owner.delivery import deliver
 from conway.schedule import runs
@@ -206,7 +205,7 @@ def extensions(place):
     yield "mcp_tools: a task that calls one", chore(place, call("mcp_call", tool="small__look", args={}))
     yield "mcp_tools: conway mcp list", command("mcp list")[1]
     mcp_servers.configure(conway)
-    pool.close_all()
+    mcp_servers.close_connections()
 
     for number in range(size["skills"]):
         (folder := conway.home / f"skills/skill-{number}").mkdir(parents=True, exist_ok=True)
