@@ -269,16 +269,7 @@ def test_steps_that_come_together_share_a_sync_that_began_after_they_came(open_r
     rt, syncs, go = open_runtime(), [], threading.Event()
     monkeypatch.setattr(litestream, "sync", lambda home, timeout: (syncs.append(1), go.wait(60)))
     pulse, arrived = gate.Pulse(rt.home), []
-
-    class Counting:
-        def __enter__(self, lock=pulse._lock):
-            arrived.append(1)
-            lock.acquire()
-
-        def __exit__(self, *error, lock=pulse._lock):
-            lock.release()
-
-    pulse._lock = Counting()
+    pulse._turn.wait_for = lambda ready, wait=pulse._turn.wait_for: (arrived.append(1), wait(ready))
     with ThreadPoolExecutor(9) as pool:
         first = pool.submit(pulse.send, 1, 60)
         until(lambda: syncs)

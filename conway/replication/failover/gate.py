@@ -19,7 +19,7 @@ class Pulse:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._lock = threading.Lock()
+        self._turn, self._is_sending = threading.Condition(), False
         self._rounds = 0
         self._confirmed = (0, 0, 0.0)  # the round, its epoch, and when it began
 
@@ -29,21 +29,37 @@ class Pulse:
 
     def send(self, epoch: int, timeout: float) -> float:
         """Returns a time before the commit of a pulse that the standby now has, and that followed this call."""
+        arrived, deadline = self._rounds, uptime() + timeout
+
+        def is_covered() -> bool:
+            return self._confirmed[0] > arrived and self._confirmed[1] == epoch
+
+        with self._turn:  # not held during a round, or those whom the last one covered would wait for the next
+            self._turn.wait_for(lambda: is_covered() or not self._is_sending)
+            if is_covered():
+                return self._confirmed[2]
+            self._is_sending = True
+            self._rounds += 1
+        try:
+            started = self._send(epoch, deadline)
+            self._confirmed = (self._rounds, epoch, started)
+            return started
+        finally:
+            with self._turn:
+                self._is_sending = False
+                self._turn.notify_all()
+
+    def _send(self, epoch: int, deadline: float) -> float:
         from conway.replication import litestream
 
-        arrived, deadline = self._rounds, uptime() + timeout
-        with self._lock:
-            if self._confirmed[0] <= arrived or self._confirmed[1] != epoch:
-                self._rounds += 1
-                if (started := uptime()) >= deadline:
-                    raise Transient("The standby does not answer")
-                # Durable, so that this machine never has less than the standby after a power cut.
-                # And new, because with nothing to send Litestream acknowledges even across a dead link.
-                with self._journal.write(durable=True):
-                    self._journal.run("UPDATE pulse SET epoch = ?1, n = n + 1 WHERE epoch <= ?1", epoch)
-                litestream.sync(self._home, deadline - started)
-                self._confirmed = (self._rounds, epoch, started)
-            return self._confirmed[2]
+        if (started := uptime()) >= deadline:
+            raise Transient("The standby does not answer")
+        # Durable, so that this machine never has less than the standby after a power cut.
+        # And new, because with nothing to send Litestream acknowledges even across a dead link.
+        with self._journal.write(durable=True):
+            self._journal.run("UPDATE pulse SET epoch = ?1, n = n + 1 WHERE epoch <= ?1", epoch)
+        litestream.sync(self._home, deadline - started)
+        return started
 
 
 def gate(home: Home, pulse: Pulse) -> None:
