@@ -2,6 +2,7 @@
 
 import json
 import random
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -46,11 +47,16 @@ def measure(config, folder):
 
 
 def main():
-    """Only the snapshots of a folder of the owner's wait for the disk, so a task's own is measured apart."""
+    """Only the snapshots of a folder of the owner's wait for the disk, so a task's own is measured apart.
+
+    A repository's first snapshot also searches each file for credentials, since it saves git's state without them.
+    """
     with tempfile.TemporaryDirectory() as temporary:
         config, found = load(Home(Path(temporary).resolve() / "home")), {}
         cases = [("small_task_folder", config.home.work / "1", "small")]
-        for name, folder, size in cases + [(size, config.home.path.with_name(size), size) for size in SIZES]:
+        cases += [(size, config.home.path.with_name(size), size) for size in SIZES]
+        subprocess.run(["git", "init", "-q", repository := config.home.path.with_name("repository")], check=True)
+        for name, folder, size in [*cases, ("large_repository", repository, "large")]:
             fill(folder, *SIZES[size])
             found[name] = measure(config, folder)
         return found

@@ -29,7 +29,8 @@ while (1) {
 sub surroundings {
     local $/;
     my @names = qw(self/mountinfo self/limits net/dev sysvipc/shm sysvipc/msg sysvipc/sem);
-    return join "\0", getpriority(0, 0), map { my $file; open($file, '<', "/proc/$_") ? <$file> : "$!" } @names;
+    my @values = (getpriority(0, 0), (stat STDOUT)[2], (stat STDERR)[2]);
+    return join "\0", @values, map { my $file; open($file, '<', "/proc/$_") ? <$file> : "$!" } @names;
 }
 
 sub receive {

@@ -106,10 +106,18 @@ def _holding(listings: list[Listing]) -> set[str]:
     """Return the files with a credential."""
     unsearched = [listing for listing in listings if listing.holding is None]
     found = credential_search.holding(path for listing in unsearched for path in listing.files)
+    if len(unsearched) < len(listings) and any(map(_has_other_names, found)):  # a watch tells only of the name used
+        unsearched, found = listings, credential_search.holding(path for listing in listings for path in listing.files)
     for listing in unsearched:
         if listing.is_watched:
             listing.holding = [path for path in listing.files if path in found]
     return found.union(path for listing in listings if listing.holding for path in listing.holding)
+
+
+def _has_other_names(path: str) -> bool:
+    with suppress(OSError):
+        return os.lstat(path).st_nlink > 1
+    return False
 
 
 def _targets(workdir: Path, names: Iterable[str]) -> set[Path]:

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -213,11 +213,11 @@ class Confinement:
             gits = start.copies(home, workdir, view, for_git)
         else:
             gits = start.restore(home, workdir, view, self.snapshot, for_git)
-        return Layout(home, workdir, view, self._readable(own), own, given, gits, self.copy)
+        return Layout(home, workdir, view, self._readable(), own, given, gits, self.copy)
 
-    def _readable(self, own: Path) -> toolchains.Toolchains:
+    def _readable(self) -> toolchains.Toolchains:
         """Return what commands may read outside the workdir, and what is hidden in that."""
-        tools, settings = _toolchains(own, *self.settings.read), self.settings
+        tools, settings = toolchains.find(self.settings.read), self.settings
         if not settings.read:
             return tools
         named = {folder.resolve() for folder in settings.read}
@@ -297,12 +297,6 @@ def _within_limit(text: str, plan: Plan) -> str:
         return text
     path = plan.give("command", data)
     return f'eval "$(cat {shlex.quote(path) if ON_MAC else bubblewrap.GIVEN / "command"})"'
-
-
-@lru_cache(maxsize=1024)
-def _toolchains(task: Path, *read: Path) -> toolchains.Toolchains:
-    """`task` only keys the cache."""
-    return toolchains.find(read)
 
 
 @cache

@@ -1,9 +1,14 @@
 """Credentials in the workdir do not reach the model, and its changes do not destroy them."""
 
 import base64
+import errno
+import os
 import socket
 import sqlite3
+import sys
 from contextlib import chdir, closing
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -114,7 +119,7 @@ def test_a_command_cannot_crowd_a_large_file_out_of_the_search(conway, box, monk
 
 @pytest.mark.parametrize("others", [0, 300], ids=["small workdir", "watched workdir"])
 def test_what_the_owner_changes_between_commands_is_noticed(conway, box, others):
-    on_host(conway.work, f"mkdir -p a/b c/b; echo plain > a/b/f; touch $(seq 0 {others})")
+    on_host(conway.work, f"mkdir -p a/b c/b; echo plain > a/b/f; ln a/b/f link; touch $(seq 0 {others})")
     box("true")
     for change in (
         f"echo {TOKEN} >> a/b/f",
@@ -127,6 +132,27 @@ def test_what_the_owner_changes_between_commands_is_noticed(conway, box, others)
         on_host(conway.work, change)
         assert box("grep -rl Canary .", code=1) == "", change
     assert "lost 1 of" in box("cd d/b; git init -q; git config core.fsmonitor ./run")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux watches folders")
+@pytest.mark.parametrize("trouble", ["too many events", "no watch left"])
+def test_a_change_that_the_kernel_cannot_tell_of_is_noticed(conway, box, monkeypatch, trouble):
+    if trouble == "no watch left":
+        monkeypatch.setattr("inotify_simple.INotify.add_watch", Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+    on_host(conway.work, "mkdir a; touch a/f $(seq 0 300)")
+    box("true")
+    for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 1):
+        os.utime(f"{conway.work}/{number % 2}")
+    (conway.work / "a/f").write_text(TOKEN)
+    assert box("grep -rl Canary .", code=1) == ""
+
+
+def test_a_toolchain_that_the_owner_changes_between_commands_is_seen_without_its_token(conway, box):
+    (settings := conway.user / ".nvm/versions/node/v20/etc").mkdir(parents=True)
+    box("true")
+    (settings / "npmrc").write_text(FILES[".npmrc"])
+    (conway.user / ".cargo/bin").mkdir(parents=True)
+    assert box(f"cat {settings}/npmrc && ls {conway.user}/.cargo") == "bin\n"
 
 
 def test_sockets_and_keys_in_a_readable_folder_are_hidden(conway, box):

@@ -45,7 +45,9 @@ def test_a_command_cannot_stop_or_enter_the_launcher(box):
     assert box(WHICH) == first
 
 
-@pytest.mark.parametrize("text", ["ipcmk -M 1000", "prlimit --pid 1 --nofile=99", "! (: < /dev/tcp/127.0.0.1/9)"])
+@pytest.mark.parametrize(
+    "text", ["ipcmk -M 1000", "prlimit --pid 1 --nofile=99", "! (: < /dev/tcp/127.0.0.1/9)", "chmod 0 /dev/stdout"]
+)
 def test_a_sandbox_in_which_a_command_left_a_trace_is_not_used_again(box, text):
     assert box(f"{WHICH}; {text}").split()[0] != box(WHICH).strip()
 
