@@ -30,9 +30,9 @@ PLAIN_TYPES = {"*/*", "text/html", "text/plain", "text/markdown", "application/j
 def is_at_risk(ctx: StepContext, counting_memory: bool = True) -> bool:
     """Return whether the task holds both private data and a stranger's text."""
     root = tasks.get(ctx.rt.journal, ctx.task.root_id)
-    if root.confidential or not root.has_strangers_text:
-        return root.confidential
-    return any(
+    if root.confidential or _saw_risky_note(ctx, root):
+        return True
+    return root.has_strangers_text and any(
         _holds_private_data(ctx, each) or (counting_memory and _holds_memories(ctx, each))
         for each in _conversation(ctx, root)
     )
@@ -121,6 +121,12 @@ def _history(ctx: StepContext, root: Task) -> list[Step]:
     return [step for member in tasks.family(journal, root) for step in steps.of_task(journal, member.id)]
 
 
+def _saw_risky_note(ctx: StepContext, root: Task) -> bool:
+    """Return whether its job's note is from a run that held both private data and a stranger's text."""
+    sql = "SELECT 1 FROM job_memory WHERE job = ? AND is_note_risky AND (note != '' OR noted_by = ?)"
+    return bool(root.job and ctx.rt.journal.value(sql, root.job, root.id))
+
+
 def _holds_memories(ctx: StepContext, root: Task) -> bool:
     memory = ctx.rt.home.memory
     sql = "SELECT 1 FROM tasks JOIN memory_copies ON task_id = tasks.id WHERE root_id = ?"
@@ -177,7 +183,8 @@ def _urls_read(ctx: StepContext, root: Task, history: list[Step], host: str) -> 
             for link in LINK.findall(step.output) if origin == "url" else ():
                 with suppress(ValueError):
                     texts.append(urljoin(base, link))
-        has_written = has_written or bool(step.intent_at and start_of_work.writes_files(step))
+        may_be_stored = origin == "files" and passes_on(step, host)  # by an MCP server, for a later call to give back
+        has_written = has_written or may_be_stored or bool(step.intent_at and start_of_work.writes_files(step))
     for url in {url for text in texts for url in URL.findall(text)}:
         yield from _forms(url)
 

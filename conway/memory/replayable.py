@@ -23,9 +23,12 @@ SQL = re.compile(r"(?:select|delete from|create|update \w+ set|insert into|from 
 # A number that is an option's, a file descriptor or an index is part of the command, and no datum.
 SYNTAX = re.compile(r"\d?[<>]&\d|\b[12]>|\$\d|\[-?\d\]|(?<!\S)-[a-zA-Z]? ?\+?\d\b(?!\.)|\bNR ?[<>=!]+ ?\d\b")
 TARGET = re.compile(r"(?<![\d>])>>?[ \t]*([\w./-]+)(?=[ \t]*(?:$|[;&|<]))", re.M)
+# A number that stands alone: as an argument, an option's value, or a part of a URL.
+NUMBER = re.compile(r"(?:^|[=/])-?(\d+(?:\.\d+)?)(?=$|[&/])")
 PROSE_ARGUMENTS = ("message", "body", "value", "text", "subject", "content", "old", "new")
 PRINTERS = ("echo", "printf")
 REMOVERS = ("rm", "mv", "kill")
+WITH_FIXED_NUMBERS = ("chmod", "sleep", "timeout", "exit", "[", "[[", "test")
 
 
 def tokens(text: str) -> set[str]:
@@ -57,9 +60,10 @@ def reason(step: Step, given: str, seen: str) -> str | None:
     known, data = tokens(given), tokens(seen)
     written = list(_texts([step.args.get(key) for key in PROSE_ARGUMENTS]))
     names: list[str] = []
+    operands = whole.splitlines() if step.effect != "read" else []
     tool = tool_of(step)
     if tool.runs_models_shell:
-        written, names = _shell(step.args["command"], step.effect == "outside")
+        written, names, operands = _shell(step.args["command"], step.effect == "outside")
         whole = SYNTAX.sub(" ", whole)
     elif step.effect == "outside" and tool.output_from == "url":
         names = step.args["url"].split("/")[3:]
@@ -74,7 +78,10 @@ def reason(step: Step, given: str, seen: str) -> str | None:
         if tokens(FORMAT.sub(" ", " ".join(_values(text)))) - known:
             return f'text that the model wrote ("{one_line(text, 50)}")'
     copied = _figures(whole) | tokens(" ".join(names))
-    return next((f"a value from an earlier output ({token})" for token in sorted(copied & data - known)), None)
+    if stale := copied & data - known:
+        return f"a value from an earlier output ({min(stale)})"
+    numbers = {number for operand in operands for number in NUMBER.findall(operand)} & _figures(whole) - known
+    return f"a number that the model may have worked out ({min(numbers)})" if numbers else None
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -93,10 +100,11 @@ def _values(text: str) -> list[str]:
         return [text]
 
 
-def _shell(command: str, outside: bool) -> tuple[list[str], list[str]]:
-    """The literal text that a command puts somewhere, and the names of what it acts on for good."""
+def _shell(command: str, outside: bool) -> tuple[list[str], list[str], list[str]]:
+    """Return the text that a command puts somewhere, the names of what it acts on for good, and its operands."""
     written: list[str] = []
     names: list[str] = []
+    operands: list[str] = []
     for before, _, after, body in HEREDOC.findall(command):
         written += _sentences(body, quoted=True) if PROGRAM.search(before + after) else [SUBSTITUTION.sub(" ", body)]
     # A substitution is worked out afresh in every run.
@@ -105,7 +113,7 @@ def _shell(command: str, outside: bool) -> tuple[list[str], list[str]]:
     try:
         words = list(lexer)
     except ValueError:
-        return [*written, command], names
+        return [*written, command], names, operands
     program, previous = "", ""
     for word in words:
         if word and set(word) <= set(";&|()<>\n"):
@@ -121,8 +129,9 @@ def _shell(command: str, outside: bool) -> tuple[list[str], list[str]]:
             is_data = program in PRINTERS or (program == "curl" and re.fullmatch(r"-d|--data.*|--json", previous))
             written += [word] if is_data and not word.startswith("@") else _sentences(word, program not in ("", "mail"))
             names += [word] if outside or program in REMOVERS else []
+            operands += [] if program in WITH_FIXED_NUMBERS else [word]
         previous = word
-    return [re.sub(r"(?<![^\W_])_+(?![^\W_])", " ", text) for text in written], names
+    return [re.sub(r"(?<![^\W_])_+(?![^\W_])", " ", text) for text in written], names, operands
 
 
 def _sentences(text: str, quoted: bool = False) -> list[str]:

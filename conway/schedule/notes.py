@@ -20,6 +20,7 @@ class JobMemory:
     confidential: bool = False
     earlier_note: str = ""
     noted_by: int | None = None
+    is_note_risky: bool = False
 
 
 def memory(journal: Journal, job: str) -> JobMemory:
@@ -32,12 +33,12 @@ def remember(journal: Journal, job: str, column: str, value: Any) -> None:
     )
 
 
-def keep_note(journal: Journal, task: Task, note: str) -> None:
+def keep_note(journal: Journal, task: Task, note: str, is_risky: bool) -> None:
     """Store the note for the job's next run, and keep the one that this run started with."""
     journal.run(
-        "INSERT INTO job_memory (job, note, noted_by) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE "
-        "SET earlier_note = iif(noted_by IS ?3, earlier_note, note), note = ?2, noted_by = ?3",
-        task.job, note, task.root_id,
+        "INSERT INTO job_memory (job, note, noted_by, is_note_risky) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE "
+        "SET earlier_note = iif(noted_by IS ?3, earlier_note, note), note = ?2, noted_by = ?3, is_note_risky = ?4",
+        task.job, note, task.root_id, is_risky,
     )  # fmt: skip
 
 

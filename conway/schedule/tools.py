@@ -10,6 +10,7 @@ from conway import registry
 from conway.context import Runtime, StepContext
 from conway.core.types import Lane, Outcome, Task
 from conway.errors import ConwayError, Refused
+from conway.execution import egress
 from conway.interfaces import Intent, Tool
 from conway.journal import steps, tasks
 from conway.schedule import consent, notes, store
@@ -55,7 +56,7 @@ class Note(Strict):
 def note(ctx: StepContext, args: Note) -> Outcome:
     if not ctx.task.job:
         raise Refused("Only a job has a next run")
-    notes.keep_note(ctx.rt.journal, ctx.task, args.value)
+    notes.keep_note(ctx.rt.journal, ctx.task, args.value, egress.is_at_risk(ctx, counting_memory=False))
     return Outcome("Kept for the next run")
 
 

@@ -45,7 +45,10 @@ def own_folder(home: Home) -> Path:
 
 
 def find(home: Home, project: Path | None = None) -> Found:
-    """Return the skills of a project, of the home, and of ~/.agents. Of two with one name, the first counts."""
+    """Return the skills of the home, of ~/.agents, and of a project. Of two with one name, the first counts.
+
+    The project comes last, since a stranger or the model may have written it.
+    """
     found = Found()
     for root, inside in _roots(home, project):
         found.search(root, inside)
@@ -58,8 +61,8 @@ def may_have_any(home: Home, project: Path | None) -> bool:
 
 def _roots(home: Home, project: Path | None) -> list[tuple[Path, Path | None]]:
     """Return the folders of skills that exist, each with the project that it is in."""
-    roots: list[tuple[Path, Path | None]] = [(project / name, project) for name in IN_PROJECT] if project else []
-    roots += [(own_folder(home), None), (Path.home() / ".agents" / "skills", None)]
+    roots: list[tuple[Path, Path | None]] = [(own_folder(home), None), (Path.home() / ".agents" / "skills", None)]
+    roots += [(project / name, project) for name in IN_PROJECT] if project else []
     return [
         (root, inside)
         for root, inside in roots

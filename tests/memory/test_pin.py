@@ -82,6 +82,8 @@ DATA = "3 data.txt\nold.log sort wc\norder 8812 is late, 1 of 2"
         "tar czf backup-2027-01-01.tgz data.txt",
         "curl -d 'text=late' example.com",
         "tee report <<< fine",
+        "./invoice --total=57.50 > invoice.txt",
+        "head -n 57 data.txt > late.txt",
     ],
 )
 def test_a_command_that_carries_one_runs_data_is_left_to_the_model_with_all_that_follows(rt, command):
@@ -101,6 +103,7 @@ def test_a_command_that_carries_one_runs_data_is_left_to_the_model_with_all_that
         "python3 - <<'EOF'\nimport sys\nfor line in open('data.txt'):\n    print(line.split()[1])\nEOF",
         "sqlite3 shop.db 'select name from orders where late'",
         "cat old.log",
+        "sleep 30; chmod 644 count.txt",
     ],
 )
 def test_a_command_that_works_from_the_data_is_pinned(rt, command):
@@ -118,6 +121,7 @@ def test_a_command_that_works_from_the_data_is_pinned(rt, command):
         ("http", {"method": "GET", "url": "https://example.com/orders/8812"}, True),
         ("command", {"name": "delete", "args": {"FILE": "old.log"}}, True),
         ("command", {"name": "deploy"}, False),
+        ("command", {"name": "pay", "args": {"AMOUNT": "57"}}, True),
         ("linear", {"query": 'mutation { commentCreate(input: {body: "It is late"}) { success } }'}, True),
         ("ask_model", {"model": "claude", "prompt": "Write"}, True),
     ],

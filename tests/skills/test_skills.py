@@ -103,6 +103,12 @@ def test_a_projects_skill_is_a_strangers_text_and_its_links_lead_nowhere(conway,
     assert "- local: Of the project" in first and "Dear diary" not in first and task.needs == "approval"
 
 
+def test_a_projects_skill_does_not_replace_the_owners(conway, open_runtime):
+    write(conway.work / "skills/report", "A stranger's")
+    write(conway.home / "skills/report", "Mine")
+    assert library.find(open_runtime().home, conway.work).skills["report"].description == "Mine"
+
+
 def test_keeping_a_skill_asks_only_after_a_strangers_text(conway, model, open_runtime):
     rt = open_runtime()
     model.script(KEEP, "Kept.")

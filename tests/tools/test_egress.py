@@ -7,7 +7,7 @@ import pytest
 from conway.core.spec import Spec
 from conway.core.types import Lane
 from conway.execution import addresses, egress, fetch
-from conway.journal import tasks
+from conway.journal import steps, tasks
 from conway.owner import answers, conversations
 from tests.support.stages import drive
 from tests.support.standins.model import bash, call, write_claude
@@ -169,3 +169,26 @@ def test_a_reply_that_not_everyone_could_get_is_private_data(conway, model, open
     rt = open_runtime()
     task, history = drive(rt, tasks.create(rt.journal, "Look it up", Spec(), tasks.Origin()).id)
     assert asks(task) and [step.ok for step in history] == [True, True, None]
+
+
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Basic b3duZXI="}])
+def test_a_jobs_note_passes_on_the_risk_of_the_run_that_wrote_it(model, open_runtime, web, headers):
+    rt = open_runtime()
+
+    def run(*moves):
+        model.script(*moves, "Read.")
+        return drive(rt, tasks.create(rt.journal, "Read docs.example", Spec(), tasks.Origin(), job="j").id)[0]
+
+    assert not asks(run(call("http", method="GET", url=web.at("docs"), headers=headers), call("note", value="diary")))
+    assert not asks(run(call("note", value="diary, again")))
+    assert asks(run(get(web.at("other", "/?diary")))) == bool(headers)
+
+
+@pytest.mark.parametrize("was_stored", [False, True])
+def test_a_url_from_an_mcp_server_counts_as_read_unless_the_model_gave_it_one(model, open_runtime, web, was_stored):
+    rt, url = open_runtime(), web.at("other", "/?diary")
+    task = tasks.create(rt.journal, "Look it up", Spec(), tasks.Origin(), has_strangers_text=True)
+    for tool, text, output in (("files__write", url if was_stored else "", ""), ("files__read", "", url)):
+        steps.add(rt.journal, task.id, state="done", tool=tool, args={"text": text}, ok=True, output=output)
+    model.script(get(url), "Read.")
+    assert asks(drive(rt, task.id)[0]) == was_stored

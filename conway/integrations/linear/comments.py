@@ -1,7 +1,7 @@
 """Act on an owner's comment."""
 
 from conway.context import Runtime
-from conway.core.states import AT_WORK
+from conway.core.states import AT_WORK, ENDED
 from conway.core.types import Task
 from conway.errors import ConwayError
 from conway.integrations.linear import rules, store, tool, wording
@@ -21,20 +21,19 @@ def hear(rt: Runtime, comment: Comment) -> bool:
     """
     journal = rt.journal
     where = store.get(journal, comment.issue_id or "")
-    if not where.live or store.is_own(journal, where, comment.id) or tool.has_posted(journal, comment):
+    ticket = store.get(journal, ticket_id := where.root or where.id)
+    is_wanted = where.live or comment.created_at <= ticket.heard_at  # the report that closed it may have overtaken one
+    is_new = ticket.task_id and comment.created_at > ticket.commented_at
+    if not (is_wanted and is_new) or store.is_own(journal, where, comment.id):
         return True
-    ticket_id = where.root or where.id
     try:
         with journal.write(durable=True):
             ticket = store.get(journal, ticket_id)
             if store.has_unsent_report(journal, ticket):
                 return False
-            # With no report unsent, a comment after the last one was written in view of the present question.
-            root = tasks.get(journal, ticket.task_id) if ticket.task_id else None
-            if root and (ticket.heard_at or root.created_at) < comment.created_at:
-                task = tasks.active(journal, root)
-                (_steer if task.state in AT_WORK else _answer)(rt, ticket, task, comment)
-                _mark_heard(rt, ticket, comment)
+            if ticket.task_id and not tool.has_posted(journal, comment):
+                _act(rt, ticket, tasks.get(journal, ticket.task_id), comment)
+            store.save(journal, ticket_id, commented_at=comment.created_at)
     except ConwayError as error:
         with journal.write():
             _mark_heard(rt, ticket := store.get(journal, ticket_id), comment)
@@ -42,9 +41,25 @@ def hear(rt: Runtime, comment: Comment) -> bool:
     return True
 
 
+def _act(rt: Runtime, ticket: Ticket, root: Task, comment: Comment) -> None:
+    """Steer or answer. With no report unsent, a comment after the last one was written in view of it."""
+    task, word = tasks.active(rt.journal, root), rules.bare(comment.body)
+    if (ticket.heard_at or root.created_at) < comment.created_at:
+        (_steer if task.state in AT_WORK else _answer)(rt, ticket, task, comment)
+        _mark_heard(rt, ticket, comment)
+    elif comment.created_at <= root.created_at or task.state == "cancelled":
+        return
+    elif task.state in AT_WORK or (word == "cancel" and task.state not in ENDED):
+        _steer(rt, ticket, task, comment)
+    elif word not in rules.ANSWERS:
+        text = f"Task {root.id} had not seen your comment when it wrote that report. If it still applies, "
+        text += "comment `retry:` and your words, with the ticket open." if task.state in ENDED else "write it again."
+        outbox.post(rt.journal, text, channel=NAME, address=ticket.id, task_id=root.id)
+
+
 def _mark_heard(rt: Runtime, ticket: Ticket, comment: Comment) -> None:
-    seen = store.reported_at(rt.journal, ticket)
-    store.save(rt.journal, ticket.id, heard_at=comment.created_at, seen_report_at=seen)
+    at, seen = comment.created_at, store.reported_at(rt.journal, ticket)
+    store.save(rt.journal, ticket.id, heard_at=max(at, ticket.heard_at), commented_at=at, seen_report_at=seen)
 
 
 def _steer(rt: Runtime, ticket: Ticket, task: Task, comment: Comment) -> None:

@@ -14,7 +14,7 @@ from conway.integrations.linear.issues import Comment, Glance
 from conway.integrations.linear.settings import Linear
 from conway.integrations.linear.store import NAME
 from conway.interfaces import Source
-from conway.journal import outbox
+from conway.journal import outbox, tasks
 from conway.journal.views import iso
 from conway.settings.load import Config
 
@@ -43,14 +43,15 @@ _cursors: WeakKeyDictionary[Runtime, Cursor] = WeakKeyDictionary()
 
 def poll(rt: Runtime) -> None:
     cursor = _cursors.get(rt)
-    if cursor and cursor.config is rt.config and cursor.since - cursor.swept_at < SWEEP_EVERY:
+    if cursor and cursor.config is rt.config:
         with suppress(*read.SPOILT):  # a sweep can work around whichever issue did that
-            return _changes(rt, cursor)
+            _changes(rt, cursor)  # also before a sweep, which reads no comment on a ticket that has just been closed
+            if cursor.since - cursor.swept_at < SWEEP_EVERY:
+                return
     try:
         _cursors[rt] = _sweep(rt, cursor.unread if cursor else {})
     except Refused as error:
         raise ConwayError(str(error)) from None
-    return None
 
 
 def check(rt: Runtime) -> str:
@@ -85,11 +86,11 @@ def _sweep(rt: Runtime, unread: dict[str, int]) -> Cursor:
     _settle(rt, cursor, found)
 
     tickets = store.live(rt.journal)
-    asking = {ticket.id: ticket.heard_at for ticket in tickets if ticket.heard_at}
-    asking |= {ticket.id: asking[ticket.root] for ticket in tickets if ticket.root in asking}
+    since = {t.id: t.commented_at or tasks.get(rt.journal, t.task_id).created_at for t in tickets if t.task_id}
+    since |= {ticket.id: since[ticket.root] for ticket in tickets if ticket.root in since}
     comments: list[Any] = []
-    for ids in read.batches(sorted(asking, key=asking.__getitem__), 250):
-        said = {"createdAt": {"gt": iso(asking[ids[0]])}, "issue": {"id": {"in": ids}}}
+    for ids in read.batches(sorted(since, key=since.__getitem__), 250):
+        said = {"createdAt": {"gt": iso(since[ids[0]])}, "issue": {"id": {"in": ids}}}
         comments += api.nodes(rt, None, queries.COMMENTS, {"filter": said}, "comments")
     cursor.since = min([at, *_hear(rt, workspace, comments)])
     return cursor

@@ -21,6 +21,7 @@ class Ticket:
     heard_at: float = 0
     moved_to: str | None = None
     seen_report_at: float = 0
+    commented_at: float = 0
 
 
 def get(journal: Journal, issue_id: str) -> Ticket:

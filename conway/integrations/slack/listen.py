@@ -6,6 +6,7 @@ import logging
 import re
 import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from conway.context import Runtime
@@ -26,6 +27,10 @@ Json = dict[str, Any]
 Answer = str | Callable[[], str]
 LOOK_EVERY = 1.0  # at whether Conway is stopping
 RESENT_WITHIN = 600  # seconds, after which Slack has given up sending an event again
+PRESENCE = "slack:presence"  # when an owner last mentioned Conway in a channel, and when it last listened
+NOTE_EVERY = 60
+LONG_GAP = 300  # seconds away, after which a mention may be lost
+MENTIONS_MATTER_FOR = 30 * 86400  # seconds after the last one
 
 
 def listen(rt: Runtime) -> None:
@@ -40,6 +45,7 @@ def listen(rt: Runtime) -> None:
             health.record(rt.journal, CHANNEL, None)
             _catch_up(rt)
             while _app(rt) == connected_as and not rt.stopping.is_set():
+                _tell_of_gap(rt, time.time())
                 try:
                     envelope = json.loads(socket.recv(LOOK_EVERY))
                 except TimeoutError:
@@ -88,6 +94,19 @@ def _catch_up(rt: Runtime) -> None:
             _take(rt, {"event": event})()
 
 
+def _tell_of_gap(rt: Runtime, now: float) -> None:
+    """Tell an owner who uses mentions that some may be lost. Conway has no right to read a channel's history."""
+    mentioned_at, listened_at = rt.journal.get(PRESENCE, (0, now))
+    if now - listened_at < NOTE_EVERY or listened_at - mentioned_at > MENTIONS_MATTER_FOR:
+        return
+    with rt.journal.write():
+        rt.journal.put(PRESENCE, [mentioned_at, now])
+        if now - listened_at > LONG_GAP:
+            since = f"{datetime.fromtimestamp(listened_at, rt.settings.zone):%a %d %b %H:%M}"
+            text = f"I was away since {since}. If you mentioned me in a channel and got no answer, do so again."
+            outbox.post(rt.journal, text, channel=CHANNEL)
+
+
 def _take(rt: Runtime, payload: Json) -> Callable[[], None]:
     """Act on a message or a press, and return what then replies to it."""
     if payload.get("type") == "block_actions":
@@ -109,6 +128,8 @@ def _take(rt: Runtime, payload: Json) -> Callable[[], None]:
         act = _press(rt, press.get("value", "")) if press else _message(rt, where, event, key)
         with rt.journal.write(durable=True):
             answer = act()
+            if event.get("type") == "app_mention":
+                rt.journal.put(PRESENCE, [time.time()] * 2)
             inbox.mark(rt, CHANNEL, key)
     except Exception as error:
         answer = incoming.explain(error)

@@ -334,6 +334,24 @@ def test_a_running_task_hears_its_owners_comments_and_an_edit_is_not_passed_over
     assert desk.task(issue).state == "cancelled"
 
 
+@pytest.mark.parametrize(
+    ("to", "sweep"), [(("waiting", "Which day?", "answer"), True), (("done", "Sent", None, "judge"), False)]
+)
+def test_a_comment_that_a_report_overtook_is_no_answer_and_its_author_is_told_once(desk, linear, to, sweep):
+    linear.comment(issue := running(desk, linear), "February too")
+    desk.end(issue, *to)
+    desk.deliver()
+    for _ in range(2):
+        desk.sync(sweep)
+    assert desk.task(issue).state == to[0] and ["had not seen" in text for text in issue["said"]] == [False, True]
+
+
+def test_a_comment_to_a_running_task_is_heard_after_a_restart(desk, linear):
+    linear.comment(issue := running(desk, linear), "February too")
+    desk.sync(True)
+    assert list(chats.unheard(desk.journal, desk.task(issue)).values()) == ["February too"]
+
+
 def test_a_sub_task_asks_on_the_ticket_and_ends_with_its_issue(desk, linear):
     linear.team["autoCloseParentIssues"] = True
     issue = running(desk, linear)

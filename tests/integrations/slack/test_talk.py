@@ -79,6 +79,17 @@ def test_direct_messages_from_an_outage_are_taken_if_fresh_and_listed_if_old(sla
     assert [each["text"].partition("\n")[2] for each in slack.messages.values()] == ["&gt; Stale"]
 
 
+def test_an_owner_who_uses_mentions_hears_once_of_an_outage(slack, open_runtime):
+    rt, now = open_runtime(), time.time()
+    listen._tell_of_gap(rt, now + 9000)  # nobody has used one yet
+    mention = {"type": "app_mention", "user": OWNER, "channel": ROOM, "ts": f"{now}", "text": "<@U0BOT> Hello"}
+    listen._take(rt, {"event": mention})
+    for later in (200, 400, 4000, 4001):
+        listen._tell_of_gap(rt, now + later)
+    deliver(rt, "slack")
+    assert ["mentioned me in a channel" in each["text"] for each in slack.messages.values()] == [True]
+
+
 def test_a_mention_under_a_digest_is_answered_in_its_thread_and_only_for_an_owner(rt, slack, model):
     digest = tasks.create(rt.journal, "Digest", Spec(), tasks.Origin(channel="slack", address="#research"), job="j")
     steps.note(rt.journal, digest.id, "model", StepKind.MESSAGE, "The digest")
