@@ -18,6 +18,8 @@ from conway.settings.secrets import quotes_a_variable
 
 GOOD_FOR = 1.0  # seconds; by then the command has either submitted the task or refused it
 INTERRUPTIONS = {signal.SIGINT, signal.SIGTERM}
+# As it was when this process began. A command refuses to work beside a worker of an earlier format.
+JOURNAL_FORMAT = sorted(os.listdir(os.path.join(os.path.dirname(__file__), "journal", "migrations")))
 
 key: str | None = None  # of the task that this process has hinted at
 
@@ -27,7 +29,7 @@ class Hint(NamedTuple):
     goal: str
     workdir: str | None
     sent_at: float
-    overrides: int  # a checksum of the settings in the environment, for which the command might refuse the task
+    overrides: int  # a checksum of the format and the settings in the environment, for which the command might refuse
 
 
 def send(arguments: list[str]) -> None:
@@ -69,4 +71,4 @@ def _overrides() -> int:
     found = sorted(
         item for item in os.environ.items() if item[0].upper().startswith("CONWAY_") and item[0] != "CONWAY_HOME"
     )
-    return zlib.crc32(ascii(found).encode())
+    return zlib.crc32(ascii([JOURNAL_FORMAT, found]).encode())

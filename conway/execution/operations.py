@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from conway.errors import Refused
-from conway.execution import files, restore, snapshot, survey, task_changes, workdir
+from conway.execution import files, installs, restore, snapshot, survey, task_changes, workdir
 from conway.execution.tree import is_within
 from conway.settings.load import Config
 
@@ -21,8 +21,8 @@ def changes(config: Config, folder: Path, name: str) -> list[str] | None:
     if (found := snapshot.changes(config.home, folder, name)) is None:
         return None
     # An install is named by its folder, or its many files would crowd out the work.
-    installs = {path for path in found if found.get(f"{path}/pyvenv.cfg") == "added" or path.endswith(".egg-info")}
-    found = {path: how for path, how in found.items() if not is_within(path.rpartition("/")[0], installs)}
+    installed = {path for path in found if found.get(f"{path}/pyvenv.cfg") == "added" or path.endswith(".egg-info")}
+    found = {path: how for path, how in found.items() if not is_within(path.rpartition("/")[0], installed)}
     lines, room = [], MAX_SHOWN
     for path, how in list(found.items())[:MAX_CHANGES]:
         lines.append(f"File {how}: {path}")
@@ -52,6 +52,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "diff": task_changes.diff,
     "undo": restore.undo,
     "changes": changes,
+    "installs": installs.since,
 }
 
 

@@ -19,7 +19,7 @@ from conway.errors import Refused
 from conway.execution import protect, scratch, snapshot_store
 from conway.execution.git import start as git_start
 from conway.execution.snapshot_store import LATEST, Changes, Snapshot, Store
-from conway.execution.tree import CACHES, KEPT_REFS, LEFT_OUT, REF, Tree, is_same, is_stored, is_within, scan
+from conway.execution.tree import CACHES, KEPT_REFS, LEFT_OUT, REF, Entry, Tree, is_same, is_stored, is_within, scan
 from conway.settings.home import Home
 
 MAX_FILES = 100_000
@@ -160,9 +160,9 @@ def throwaway(home: Home, workdir: Path, name: str | None, task: str | None = No
                 copy = None
                 if found and found.has_files:
                     found = replace(found, hidden=found.hidden | hidden(home, workdir))
-                    copy = _copy(kept, found, workdir, empty)
-                    if name and name.endswith(WITH_PACKAGES):
-                        copy.shared.extend(_new_packages(home, workdir, found))
+                    lent = _new_packages(home, workdir, found) if name and name.endswith(WITH_PACKAGES) else []
+                    copy = _copy(kept, replace(found, hidden=found.hidden | set(lent)), workdir, empty)
+                    copy.shared.extend(lent)
         except OSError as error:
             raise Refused(f"The workdir could not be copied for the check: {error}") from None
         if name and not copy:
@@ -190,23 +190,32 @@ def _empty_copy(home: Home, workdir: Path, task: str | None) -> Iterator[Copy]:
             yield Copy(folder, [])
 
 
-def has_new_packages(home: Home, workdir: Path, name: str) -> bool:
+def new_packages(home: Home, workdir: Path, name: str) -> list[str]:
     with store(home, workdir) as kept:
-        return bool((found := kept.get(name)) and _new_packages(home, workdir, found))
+        return _new_packages(home, workdir, found) if (found := kept.get(name)) else []
 
 
 def _new_packages(home: Home, workdir: Path, start: Snapshot) -> list[str]:
-    """Return the node_modules and virtual environments that were made since, in folders that were there."""
+    """Return the node_modules and virtual environments that were made or added to since, in folders that were there."""
     old, now = start.tree.entries, scan(home, workdir, MAX_FILES, start.tree).entries
     return [
         path
         for path, entry in now.items()
         if entry.is_folder
-        and path not in old
         and ((parent := os.path.dirname(path)) == "" or (parent in old and old[parent].is_folder))
-        and (os.path.basename(path) == "node_modules" or (workdir / path / "pyvenv.cfg").exists())
+        and (os.path.basename(path) == "node_modules" or _is_environment(workdir, path, now))
+        and (path not in old or _was_added_to(workdir / path, start.at))
         and not is_within(path, start.hidden)
     ]
+
+
+def _is_environment(workdir: Path, path: str, entries: dict[str, Entry]) -> bool:
+    marker = f"{path}/pyvenv.cfg"
+    return marker in entries or (entries[path].content == LEFT_OUT and os.path.exists(workdir / marker))
+
+
+def _was_added_to(packages: Path, since: float) -> bool:
+    return any(folder.lstat().st_ctime > since for folder in (packages, *packages.glob("lib/*/site-packages")))
 
 
 def _listing(kept: Store, home: Home, workdir: Path) -> Snapshot:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from conway.context import StepContext
 from conway.core import places
@@ -11,6 +11,7 @@ from conway.core.proof import request_began
 from conway.core.types import Step, StepKind, Task
 from conway.errors import Refused, Transient, Unanswered
 from conway.execution import shell
+from conway.execution.installs import Installs
 from conway.interfaces import Intent, tool_of
 from conway.journal import steps, tasks, workdirs
 from conway.journal.db import Journal
@@ -107,6 +108,10 @@ def snapshot(ctx: StepContext) -> str | None:
 def changes(ctx: StepContext) -> list[str] | None:
     """Describe the files that have changed, or return None if that cannot be known."""
     return _look(ctx, "changes", name=_name(ctx)) if has_written(ctx) else []
+
+
+def installs(ctx: StepContext, start: str) -> Installs | None:
+    return cast(Installs | None, _look(ctx, "installs", name=start))
 
 
 def has_written(ctx: StepContext) -> bool:

@@ -173,4 +173,4 @@ def _tidy(reply: Reply, request: Request) -> Reply:
     calls = carry.with_own_ids(calls, request.prompt.history)
     text = carry.without_thinking(reply.text)
     problem = reply.problem or (None if text or calls else "The model's reply was empty")
-    return replace(reply, text=text, calls=calls, problem=problem)
+    return replace(reply, text=text, calls=calls, problem=problem, original=carry.with_ids_of(calls, reply.original))

@@ -9,10 +9,11 @@ import re
 import uuid
 from dataclasses import replace
 
-from conway.core.messages import Call, Message, ModelMessage, UserMessage
+from conway.core.messages import Call, Message, ModelMessage, Original, UserMessage
 from conway.models.types import Request
 
 THINKING_AS_TEXT = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
+ID_FIELDS = {"tool_use": "id", "function_call": "call_id"}  # by the type of a block
 
 
 def prepare(model: str, request: Request) -> tuple[Request, str]:
@@ -38,6 +39,18 @@ def with_own_ids(calls: list[Call], history: list[Message]) -> list[Call]:
         renamed.append(replace(call, id=f"call_{uuid.uuid4().hex[:24]}") if call.id in taken else call)
         taken.add(call.id)
     return renamed
+
+
+def with_ids_of(calls: list[Call], original: Original | None) -> Original | None:
+    """Give the calls in a reply that is passed back whole the ids that their results will have."""
+    if not (original and original.blocks):
+        return original
+    ids = (call.id for call in calls)
+    blocks = [
+        block | {field: next(ids)} if (field := ID_FIELDS.get(block.get("type"))) else block
+        for block in original.blocks
+    ]
+    return replace(original, blocks=blocks)
 
 
 def without_thinking(text: str) -> str:

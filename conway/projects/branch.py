@@ -45,7 +45,7 @@ def settle_checks(ctx: StepContext) -> None:
     changed = snapshot.changes(home, ctx.workdir, start) if start else start_of_work.changes(ctx)
     if changed is not None and all(map(checkout.is_never_committed, changed)):
         checks.remove(journal, failed)
-    elif start and snapshot.has_new_packages(home, ctx.workdir, start):
+    elif start and snapshot.new_packages(home, ctx.workdir, start):
         for check in failed:
             run = partial(shell.as_check, ctx, check.spec.run or "", TIMEOUT, True, start + snapshot.WITH_PACKAGES)
             with suppress(Refused):

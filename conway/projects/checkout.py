@@ -13,7 +13,7 @@ from conway.context import Runtime, StepContext
 from conway.core.spec import CheckSpec
 from conway.core.types import Task
 from conway.errors import ConwayError
-from conway.execution import protect, snapshot
+from conway.execution import protect
 from conway.execution.egress import ATTACHED
 from conway.execution.repository import GitFailed, git
 from conway.execution.tree import CACHES
@@ -58,11 +58,6 @@ def briefing(rt: Runtime, task: Task) -> str:
         "own unless one shows the fault. If only an answer is wanted, change nothing, and the project's checks need "
         f"not pass. {known.gaps}"
     ).strip()
-
-
-def with_packages(ctx: StepContext, start: str) -> str:
-    """Return the snapshot that a check is measured against. A checkout starts with no packages, which is no bug."""
-    return start + snapshot.WITH_PACKAGES if store.get(ctx.rt.journal, ctx.task.root_id) else start
 
 
 def is_never_committed(path: str) -> bool:

@@ -1,17 +1,18 @@
 """Running checks against the real world, each with the rights of its author."""
 
 import re
+import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from conway.context import StepContext
 from conway.core import places
 from conway.core.types import Check
 from conway.errors import Refused, Unanswered
-from conway.execution import egress, shell, start_of_work, workdir
+from conway.execution import egress, shell, snapshot, start_of_work, workdir
 from conway.execution.process import Finished
-from conway.journal import checks
-from conway.projects import checkout
+from conway.journal import checks, steps
+from conway.projects import store
 from conway.tools import http, named_commands
 from conway.util.text import clip
 
@@ -74,7 +75,10 @@ def _still_holds(ctx: StepContext, check: Check) -> bool:
 
 
 def _run(ctx: StepContext, check: Check, first: bool) -> None:
-    started, place = time.monotonic(), _place(ctx, check)
+    place = _place(ctx, check)
+    # The start comes first, since a check may itself install, and the packages that it leaves are the workdir's.
+    at_start = _at_start(ctx, check, first) if check.author == "model" and place == "sandbox" else checks.Columns()
+    started = time.monotonic()
     passed, output = _attempt(ctx, check, place)
     if first and check.author == "model" and (why := _unrunnable(ctx, check, output)):
         passed, output = None, why
@@ -85,16 +89,32 @@ def _run(ctx: StepContext, check: Check, first: bool) -> None:
     columns |= checks.Columns(seconds=time.monotonic() - started, ran_at=time.time())
     if first:
         columns |= checks.Columns(before=passed, before_output=columns["output"])
-        if (
-            check.author == "model"
-            and passed is not None
-            and place == "sandbox"
-            and (start := start_of_work.snapshot(ctx))
-        ):
-            columns["before"] = _attempt(ctx, check, place, checkout.with_packages(ctx, start))[0]
         if passed is False and place == "host" and _may_move(ctx, check):
             columns["blind"] = bool(_attempt(ctx, check, "sandbox")[0])
-    checks.save(ctx.rt.journal, check, **columns)
+    checks.save(ctx.rt.journal, check, **(columns if passed is None else columns | at_start))
+
+
+def _at_start(ctx: StepContext, check: Check, first: bool) -> checks.Columns:
+    """Measure a check of the model's against the snapshot, if that can tell anything new.
+
+    The snapshot is lent the packages installed since, or a check that only lacked those would prove any edit.
+    """
+    journal, task = ctx.rt.journal, ctx.task
+    # After an outside effect its first run stands, since the world has no snapshot.
+    is_open = first or (check.before is False and not steps.outside_effects(journal, [task.id]))
+    if not (is_open and (start := start_of_work.snapshot(ctx))):
+        return {}
+    installs = start_of_work.installs(ctx, start)
+    # A project's checkout starts with no packages, so installing them is never its work.
+    if not installs or (installs["is_the_work"] and not store.get(journal, task.root_id)):
+        return {"before": _attempt(ctx, check, "sandbox", start)[0]} if first else {}
+    start += snapshot.WITH_PACKAGES
+    # An installed copy of the workdir's own code holds the work, so the source goes before it, if it runs that way.
+    if sources := installs["projects"]:
+        before = _attempt(ctx, check, "sandbox", start, sources)[0]
+        if before or _attempt(ctx, check, "sandbox", None, sources)[0]:
+            return {"before": before}
+    return {"before": _attempt(ctx, check, "sandbox", start)[0]}
 
 
 def _may_move(ctx: StepContext, check: Check) -> bool:
@@ -112,11 +132,13 @@ def _place(ctx: StepContext, check: Check) -> str:
     return "sandbox" if _may_move(ctx, check) and shell.tainted(ctx) else "host"
 
 
-def _attempt(ctx: StepContext, check: Check, place: str, snapshot: str | None = None) -> tuple[bool | None, str]:
+def _attempt(
+    ctx: StepContext, check: Check, place: str, start: str | None = None, sources: Sequence[str] = ()
+) -> tuple[bool | None, str]:
     try:
         if place == "http":
             return _fetch(ctx, check)
-        finished = shell.answered(lambda: _shell(ctx, check, place, snapshot))
+        finished = shell.answered(lambda: _shell(ctx, check, place, start, sources))
     except Refused as error:
         return None, str(error)
     return finished.exit_code == 0, finished.output
@@ -132,8 +154,11 @@ def stopping_at_failure(script: str) -> str:
     return "set -e; " + "\n".join(lines)
 
 
-def _shell(ctx: StepContext, check: Check, place: str, snapshot: str | None) -> Finished:
+def _shell(ctx: StepContext, check: Check, place: str, start: str | None, sources: Sequence[str]) -> Finished:
     text = stopping_at_failure(check.spec.run or "")
+    if sources:
+        folders = (f'"$PWD"/{shlex.quote(source)}/{inner}' for source in sources for inner in ("src", ""))
+        text = f"export PYTHONPATH={':'.join(folders)}; {text}"
     if check.author == "command":
         return named_commands.start(ctx, named_commands.Args(**check.command), text)
     if place == "host":
@@ -144,7 +169,7 @@ def _shell(ctx: StepContext, check: Check, place: str, snapshot: str | None) -> 
         if ctx.task.spec.network and egress.is_at_risk(ctx):
             raise Refused("The task has read private data, so the model's check may not use the network")
         shell.expose(ctx)
-    return shell.as_check(ctx, text, TIMEOUT, check.author != "model", snapshot)
+    return shell.as_check(ctx, text, TIMEOUT, check.author != "model", start)
 
 
 def _fetch(ctx: StepContext, check: Check) -> tuple[bool, str]:

@@ -54,6 +54,7 @@ def test_a_secret_that_only_the_command_could_mask_is_not_hinted_at(sent, monkey
 
 def test_a_hint_is_dropped_if_it_is_old_or_was_sent_under_other_settings(sent, monkeypatch):
     assert sent("run", "Tidy", meanwhile=lambda: monkeypatch.setenv("CONWAY_CONCURRENCY", "9")) == []
+    assert sent("run", "Tidy", meanwhile=lambda: monkeypatch.setattr(head_start, "JOURNAL_FORMAT", [])) == []
     later = time.time() + 5
     assert sent("run", "Tidy", meanwhile=lambda: monkeypatch.setattr(time, "time", lambda: later)) == []
 

@@ -1,4 +1,4 @@
-"""Both providers through their real SDKs: bad replies, outages, prices and the budget."""
+"""Both providers through their real clients: bad replies, outages, prices and the budget."""
 
 import io
 import threading
@@ -53,7 +53,7 @@ def test_a_reply_that_cannot_be_used_is_named_and_paid_for(both, model, provider
 
 @pytest.mark.parametrize("provider", ["claude", "gemini"])
 @pytest.mark.parametrize("reply", [HANG_UP, Response("<html>")], ids=["hang up", "html"])
-def test_a_lost_call_stays_charged_and_is_not_sent_again_by_the_sdk(both, model, provider, reply):
+def test_a_lost_call_stays_charged_and_is_not_sent_again_by_the_client(both, model, provider, reply):
     model.other = reply
     with pytest.raises(Unanswered):
         ask(both, provider)

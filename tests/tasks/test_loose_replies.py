@@ -119,8 +119,10 @@ def test_a_call_id_that_a_server_uses_again_is_replaced(run, model):
     replies = [write_claude([bash("echo a"), bash("echo b")]), write_claude(bash("echo c"))]
     for block in (block for reply in replies for block in reply["content"]):
         block["id"] = "call_0"
+    replies[1]["content"].insert(0, {"type": "thinking", "thinking": "Once more.", "signature": "s"})
     model.script(*map(Response, replies), "It printed c.")
     run()
     blocks = [block for message in model.asked("actor")[2].request.json["messages"] for block in message["content"]]
     ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
     assert ids[0] == "call_0" and len(set(ids)) == 3
+    assert ids == [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]

@@ -1,5 +1,7 @@
 """Checks against the start of the work, and what a claim of done leads to."""
 
+import subprocess
+
 import pytest
 
 from conway.execution import snapshot
@@ -115,3 +117,57 @@ def test_right_work_against_the_models_own_wrong_check_ends_in_review_however_it
     model.script([MAKE, plan("test -f guessed")], *["Made.", bash("cat made")] * 4)
     model.judge = verdict()
     assert work()[0].state == "review"
+
+
+INSTALL = "mkdir -p node_modules; touch node_modules/tool package-lock.json"
+INSTALL_IN_VENV = "mkdir -p .venv/bin .venv/lib/python3/site-packages/tool; touch .venv/pyvenv.cfg .venv/bin/tool"
+
+
+@pytest.mark.parametrize("is_planned_first", [False, True])
+@pytest.mark.parametrize(
+    ("install", "check", "state"),
+    [
+        (f"{INSTALL}; touch made", "test -f node_modules/tool", "review"),
+        (f"{INSTALL}; touch made", "test -f node_modules/tool && test -f made", "done"),
+        (INSTALL, "test -f node_modules/tool", "done"),
+        (f"{INSTALL_IN_VENV}; touch made", "test -f .venv/bin/tool", "review"),
+    ],
+)
+def test_a_check_that_only_lacked_packages_proves_an_install_but_no_edit(
+    conway, model, work, install, check, state, is_planned_first
+):
+    (conway.work / ".venv/lib/python3/site-packages").mkdir(parents=True)
+    (conway.work / ".venv/pyvenv.cfg").touch()
+    model.script([plan(check), bash(install)][:: 1 if is_planned_first else -1], "Fixed.")
+    assert work()[0].state == state
+
+
+@pytest.mark.parametrize(
+    ("has_venv", "test", "state"),
+    [(True, "app.FIXED", "done"), (False, "app.FIXED", "done"), (False, "app", "review")],
+)
+def test_a_check_at_the_start_does_not_see_the_installed_copy_of_the_fix(conway, model, work, has_venv, test, state):
+    (conway.work / "src").mkdir()
+    (conway.work / "src/app.py").write_text("FIXED = False")
+    make_venv = "/usr/bin/python3 -m venv --without-pip .venv"
+    if has_venv:
+        subprocess.run(make_venv.split(), cwd=conway.work, check=True)
+    like_pip = (
+        'site=$(echo .venv/lib/*/site-packages); cp src/app.py "$site"; mkdir "$site/app-1.dist-info"; '
+        """printf '{"dir_info": {}, "url": "file://%s"}' "$PWD" > "$site/app-1.dist-info/direct_url.json\""""
+    )
+    fix = bash(f"echo 'FIXED = True' > src/app.py; test -d .venv || {make_venv}; {like_pip}")
+    model.script([fix, plan(f".venv/bin/python -c 'import app; assert {test}'")], "Fixed.")
+    assert work()[0].state == state
+
+
+def test_a_check_that_installs_leaves_the_packages_as_the_work_needs_them(conway, model, work):
+    (conway.work / "node_modules").mkdir()
+    (conway.work / "wanted").write_text("old")
+    model.script([bash("echo new > wanted"), plan("cp wanted node_modules/x && grep new node_modules/x")], "Done.")
+    assert work()[0].state == "done" and (conway.work / "node_modules/x").read_text() == "new\n"
+
+
+def test_a_check_that_failed_before_an_outside_effect_is_not_measured_again(model, work):
+    model.script([plan("test -f ~/deployed"), bash(f"{INSTALL}; touch made ~/deployed")], "Deployed.")
+    assert work(network=True)[0].proof == "model_checks"
