@@ -11,6 +11,7 @@ import httpx2
 from conway.models.types import Endpoint, network_failure
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+STREAM_ALLOWANCE = 4  # times models.timeout, since the longest reply of a slow model takes more than its default
 KEEP_OPEN = 60.0  # seconds, so that the call after a slow command needs no new handshake
 
 # Makes the exception for an error object, its status and its headers.
@@ -39,8 +40,9 @@ def post(
         with client.stream("POST", path, **content) as response:
             if not response.is_success:
                 raise failure(endpoint, _error_in(response.read()), response.status_code, response.headers)
-            chunks = _until(time.monotonic() + endpoint.timeout, response.iter_bytes())
             is_stream = "event-stream" in response.headers.get("content-type", "")
+            allowed = endpoint.timeout * (STREAM_ALLOWANCE if is_stream else 1)
+            chunks = _until(time.monotonic() + allowed, response.iter_bytes())
             yield _events(chunks) if is_stream else iter([json.loads(b"".join(chunks))])
     except (httpx2.HTTPError, *MALFORMED) as error:
         raise network_failure(endpoint.provider.title, error) from None
@@ -54,7 +56,7 @@ def as_json(body: dict[str, Any]) -> dict[str, Any]:
 def _until(deadline: float, chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         if time.monotonic() > deadline:
-            raise httpx2.ReadTimeout("The reply took longer than models.timeout")
+            raise httpx2.ReadTimeout("The reply took longer than models.timeout allows")
         yield chunk
 
 

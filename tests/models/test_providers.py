@@ -2,7 +2,10 @@
 
 import io
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
+from itertools import chain, repeat
+from types import SimpleNamespace
 
 import pypdf
 import pytest
@@ -14,6 +17,7 @@ from conway.errors import ConwayError, Transient, Unanswered
 from conway.journal import ledger, tasks
 from conway.journal.ledger import Account, OverBudget
 from conway.models import call as models
+from conway.models import http
 from conway.models.types import Request
 from tests.support.harness import KEY, after, until
 from tests.support.in_process import told
@@ -249,3 +253,11 @@ def test_a_gateways_claude_is_not_forced_and_gets_the_workspace(conway, model):
     assert {turn.request.headers["anthropic-workspace-id"] for turn in model.turns} == {"wrkspc_01"}
     [http] = [tool for tool in model.asked("actor")[-1].request.json["tools"] if tool["name"] == "http"]
     assert http["input_schema"]["properties"]["headers"]["additionalProperties"] == {"type": "string"}
+
+
+@pytest.mark.parametrize(("seconds", "is_cut"), [(500, False), (1300, True)])
+def test_a_reply_that_keeps_coming_may_outlast_the_timeout_but_not_for_ever(both, model, monkeypatch, seconds, is_cut):
+    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=chain([0], repeat(seconds)).__next__))
+    streamed = replace(QUESTION, on_text=lambda text: None)
+    with pytest.raises(Unanswered, match="timeout") if is_cut else nullcontext():
+        assert models.call(both, Account("ask"), "act", streamed, "claude", fallback=False).text == "An answer."
