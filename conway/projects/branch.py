@@ -20,6 +20,7 @@ from conway.projects.store import Checkout
 from conway.util.text import clip
 
 ACCEPTED = "accepted"  # as the approval of a report
+OFFER = " Accepting it publishes it."
 TIMEOUT = 600
 NO_FILTER = ("unspecified", "unset")
 MAX_FILES = 15  # that the summary names
@@ -77,7 +78,7 @@ def hand_over(ctx: StepContext, to: Transition) -> Transition:
     if not (project and project.publish):
         return to
     if to.state != "done" or to.proof == "judge":
-        offer = " Accepting it publishes it." * (to.state != "done" and known.published != tip)
+        offer = OFFER * (to.state != "done" and known.published != tip)
         return replace(to, text=f"{to.text}\nIt is not published, since the change is not proven.{offer}")
     return _with_publishing(ctx, to, known, project.publish)
 
@@ -92,6 +93,8 @@ def queue_publishing(rt: Runtime, task: Task) -> bool:
     if not (known and project and project.publish and known.delivered not in (None, known.published)):
         return False
     if not (task.state in ("review", "failed") and report and report.tool == StepKind.MESSAGE):
+        return False
+    if not (task.result or "").endswith(OFFER):  # the branch may still hold earlier work, which they sent back
         return False
     if not checkout.tip(Path(known.repository), known.branch):  # the owner has dealt with it
         return False

@@ -170,6 +170,17 @@ def test_accepting_publishes_once(model, site, ask, check, answer, ending, state
     assert (site / "published").read_text() == f"{BRANCH}\n" and len(model.asked("actor")) == asked
 
 
+def test_accepting_work_that_did_not_arrive_does_not_publish_what_was_sent_back(model, site, ask):
+    model.script(FIX, "Fixed.")
+    model.judge = verdict(wanted="change")
+    rt, task = ask(checks='"true"', more="publish = 'touch published'")
+    (site / f".git/refs/heads/{BRANCH}.lock").touch()
+    model.script(call("write", path="footer", content="better\n"), "Better.")
+    answers.act(rt, task.id, "reply", "Not like that")
+    assert "did not reach" in drive(rt, task.id)[0].reason
+    assert answers.act(rt, task.id, "approve") == "Task 1 is accepted."
+
+
 @pytest.fixture
 def with_submodules(conway, site):
     library = repository(conway.user / "library", code="shared\n")
