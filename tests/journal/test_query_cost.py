@@ -56,4 +56,4 @@ def test_forget_does_not_read_the_journal_again_for_each_step(dovecot, instructi
 
     with site(dovecot, 2000) as place:
         cost = measure(place, flows, instructions)
-    assert cost[100] < 2 * cost[1]
+    assert (cost[100] - cost[1]) / 99 < 200  # reading the 400 tasks once would take more
