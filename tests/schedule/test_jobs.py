@@ -383,7 +383,7 @@ def example(conway, open_runtime, serve, slack):
 
 
 def fetch(turn):
-    return call("http", method="GET", url=re.search(r"http://\S+?(?=\.?\s)", turn.blocks[0])[0])
+    return call("http", method="GET", url=re.search(r"http://\S+?(?=\.?\s)", turn.text)[0])
 
 
 def test_the_feed_example_posts_each_entry_once_even_if_the_model_forgets(example, model, slack):
