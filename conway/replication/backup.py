@@ -19,7 +19,7 @@ LOOK_EVERY = 60.0
 SWEEP_EVERY = 5.0
 FIRST_LOOK = 15.0  # so long may work wait at a start, to learn whether this machine has been replaced
 FIRST_UPLOAD = 1800.0
-SNAPSHOT_EVERY, SNAPSHOTS_KEPT = 3600.0, "48h"
+SNAPSHOT_EVERY, SNAPSHOTS_KEPT = 3600.0, 48 * 3600.0
 CHECK_EVERY, CHECK_AGAIN_AFTER = 86400.0, 3600.0
 TELL_AFTER = 3  # failures in a row
 FAILING = "The backup is not being written. The log of `conway up` says why."
@@ -193,7 +193,9 @@ class Snapshots(_Keeper):
 
     def _write(self, url: str) -> Replica:
         rt, now = self._rt, time.time()
-        replica = generations.replica(rt.config, url, generations.claim(rt.config, rt.journal, url), SNAPSHOTS_KEPT)
+        # Litestream drops copies by age alone, and must not drop the last one that passed a check.
+        kept = f"{max(SNAPSHOTS_KEPT, now - rt.journal.get(CHECKED, 0) + 3 * SNAPSHOT_EVERY):.0f}s"
+        replica = generations.replica(rt.config, url, generations.claim(rt.config, rt.journal, url), kept)
         if abs(now - rt.journal.get(WRITTEN, 0)) >= SNAPSHOT_EVERY:
             carry.sweep(rt)
             litestream.upload_copy(rt.config, replica)

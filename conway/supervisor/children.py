@@ -18,9 +18,8 @@ def children(config: Config) -> list[Child]:
     silence = _Silence(config.home)
     limit = settings.stalled_after
     # A missing tick could be any one's fault. The one that is cheapest to replace goes first.
-    beat = python(config.home, "beat", "conway.daemon.beat")
+    worker, beat = essential(config.home)
     beat.stalled = lambda age: min(age, silence()) > limit / 2
-    worker = python(config.home, "worker", "conway.daemon.worker")
     worker.stalled = lambda age: min(age, silence()) > limit
     worker.grace = settings.stop_after + 5
     found = [worker, beat] if settings.broker_url else [redis(config.home), worker, beat]
@@ -29,6 +28,11 @@ def children(config: Config) -> list[Child]:
     if settings.web.enabled:
         found.append(python(config.home, "web", "conway.web.server"))
     return found
+
+
+def essential(home: Home) -> tuple[Child, Child]:
+    """Return the worker and the beat, which run whatever the settings say."""
+    return python(home, "worker", "conway.daemon.worker"), python(home, "beat", "conway.daemon.beat")
 
 
 def python(home: Home, name: str, module: str) -> Child:

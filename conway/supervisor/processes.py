@@ -1,6 +1,7 @@
 """Keep a set of child processes running, and stop them in order."""
 
 import logging
+import os
 import subprocess
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from conway.settings.home import Home
+from conway.supervisor.child import PRELOADED
 from conway.util.retry import backoff
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,17 @@ class Supervisor:
     def __init__(self, home: Home, children: list[Child]) -> None:
         self.home = home
         self.children = children
+        self._preloaded: dict[str, subprocess.Popen[bytes]] = {}
+
+    def preload(self, child: Child) -> None:
+        """Let a Python child import its code now. It touches nothing until `tend` starts a child of its name."""
+        if child.name not in self._preloaded:
+            self._preloaded[child.name] = self._spawn(child, PRELOADED)
+
+    def unload(self) -> None:
+        while self._preloaded:
+            with self._preloaded.popitem()[1] as process:
+                process.kill()
 
     def tend(self) -> None:
         """Start what is missing, and replace what has died or stalled."""
@@ -63,11 +76,17 @@ class Supervisor:
                     child.process.wait()
                 self._forget(child)
 
-    def _start(self, child: Child) -> None:
+    def _spawn(self, child: Child, *options: str) -> subprocess.Popen[bytes]:
         # A session of its own keeps Ctrl-C from it. Its stdin closes if this process dies.
-        process = subprocess.Popen(
-            child.argv, stdin=subprocess.PIPE, cwd=self.home.run, env=child.env, start_new_session=True
+        return subprocess.Popen(
+            [*child.argv, *options], stdin=subprocess.PIPE, cwd=self.home.run, env=child.env, start_new_session=True
         )
+
+    def _start(self, child: Child) -> None:
+        if (process := self._preloaded.pop(child.name, None)) and process.stdin:
+            with suppress(BrokenPipeError):  # it has died, and is replaced like any other
+                os.write(process.stdin.fileno(), b"\n")
+        process = process or self._spawn(child)
         child.process, child.started = process, time.monotonic()
         with suppress(psutil.Error, OSError):  # a full disk must not end the supervisor
             born = psutil.Process(process.pid).create_time()

@@ -2,6 +2,7 @@
 
 import threading
 
+import psutil
 import pytest
 
 from conway.replication import litestream
@@ -9,6 +10,7 @@ from conway.replication.failover import config_sync, epochs, pairing, protocol, 
 from conway.replication.failover.protocol import Hello
 from conway.replication.failover.standby import StandbyNode
 from conway.util.clock import uptime
+from tests.support.harness import until
 from tests.support.journals import task
 from tests.support.standins.server import Response
 
@@ -81,6 +83,21 @@ def test_a_takeover_uses_the_checked_copy_only_if_nothing_came_after_it(nodes, n
         monkeypatch.delattr(litestream, "restore")
     assert take_over(node, force=False) is None
     assert nodes[1].journal.value("SELECT count(*) FROM tasks") == 1 + is_late
+
+
+def test_a_silence_preloads_the_worker_and_its_end_drops_it(nodes, node):
+    def preloaded():
+        return [child for child in psutil.Process().children() if str(node.home.path) in child.cmdline()]
+
+    arm(nodes[0], node)
+    node._work()
+    assert not preloaded()
+    node.s = node.s._replace(heard_at=uptime() - node.s.seal)
+    node._work()
+    until(lambda: len(preloaded()) == 2)
+    node._tick()
+    node._work()
+    assert not preloaded()
 
 
 @pytest.mark.parametrize("limit", ["LONG_UPLOAD", "LARGE_UPLOAD"])

@@ -1,6 +1,8 @@
 """A backup outlives a machine that comes back, a damaged journal and a large folder. With the real Litestream."""
 
 import getpass
+import os
+import time
 from contextlib import closing
 
 import pytest
@@ -128,3 +130,19 @@ def test_hourly_copies_leave_only_their_snapshots(conway, open_runtime, tmp_path
     litestream.upload_copy(rt.config, replica)
     litestream.restore(rt.config, replica, tmp_path / "restored.db")
     assert len(goals(tmp_path / "restored.db")) == 4
+
+
+@pytest.mark.parametrize(("checked_days_ago", "snapshots"), [(3, 2), (1, 1)])
+def test_an_hourly_copy_does_not_push_out_the_last_one_that_was_checked(
+    conway, open_runtime, tmp_path, monkeypatch, checked_days_ago, snapshots
+):
+    conway.configure(f'[failover]\nbackup_url = "{tmp_path}/backup"')
+    monkeypatch.setattr(backup.Snapshots, "_is_its_turn", lambda self: False)
+    rt, now = open_runtime(), time.time()
+    (hourly := backup.Snapshots(rt)).stop()
+    hourly._write(url := rt.settings.failover.backup_url)
+    for path in tmp_path.glob("backup/ltx/*/*"):
+        os.utime(path, (now - 3 * 86400,) * 2)
+    rt.journal.put(backup.CHECKED, now - checked_days_ago * 86400)
+    hourly._write(url)
+    assert len(list(tmp_path.glob("backup/ltx/9/*"))) == snapshots

@@ -49,6 +49,27 @@ def test_nor_do_they_with_a_witness_that_comes_and_goes():
         except Broken as error:
             pytest.fail(f"seed {seed}: {error}")
     assert min(seen[name] for name in ("primary won", "primary lost", "standby won", "standby lost")) > 30, seen
+    assert min(seen["set aside"], seen["released"]) > 30, seen
+
+
+def heed_and_keep_the_vote(p, witness):
+    return p._replace(witness=witness)
+
+
+def hear_in_any_order(s, hello, now, hear=protocol.hear):
+    return hear(s, hello._replace(number=0), now)
+
+
+def told_without_the_standbys_word(p, reply, told=protocol.told):
+    return told(p, reply._replace(witness=p.witness))
+
+
+@pytest.mark.parametrize("mistake", [heed_and_keep_the_vote, hear_in_any_order, told_without_the_standbys_word])
+def test_the_simulation_fails_if_a_witness_is_set_aside_or_taken_up_carelessly(mistake, monkeypatch):
+    monkeypatch.setattr(protocol, mistake.__name__.partition("_")[0], mistake)
+    with pytest.raises(Broken, match="together"):
+        for seed in range(WITNESS_SEEDS):
+            World(seed, witness=True).play()
 
 
 @pytest.mark.parametrize("lost", ["primary off", "standby off", "no witness", "no way out"])

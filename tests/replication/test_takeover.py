@@ -10,7 +10,8 @@ from conway.context import Runtime
 from conway.core.types import Lane, Outcome
 from conway.errors import Transient
 from conway.integrations import inbox
-from conway.journal import ledger, steps, tasks
+from conway.journal import faults, ledger, steps, tasks
+from conway.journal.db import Journal
 from conway.memory import forget
 from conway.owner import answers
 from conway.replication import carry, folders, lag, litestream, replace
@@ -20,7 +21,7 @@ from conway.replication.failover.state import Permit
 from conway.schedule import launch, store
 from conway.util.clock import uptime
 from tests.support.in_process import job, outcomes, told, work, write_jobs
-from tests.support.journals import task
+from tests.support.journals import task, zero_a_page
 
 
 class Link:
@@ -104,6 +105,34 @@ def test_a_cut_link_does_not_lift_the_days_ceiling(link, conway, model):
     link.report()
     assert sum(billed) <= ledger.spent_on(standby.journal, standby.today()) <= before
     assert loose_ends.questions(standby.journal)["costs"] == []
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "is_corrected"),
+    [
+        ("marks", "SELECT 1", True),
+        ("tasks", "SELECT 1", False),
+        ("marks", "UPDATE tasks SET cost_usd = 0", False),
+        (None, "UPDATE pulse SET n = n - 1", False),
+    ],
+)
+def test_presumed_spending_is_corrected_only_by_records_that_are_sound(link, table, change, is_corrected):
+    primary, standby = link.primary, link.standby
+    account = ledger.Account("choose", task(primary))
+    for _ in range(2):
+        ledger.reserve(primary.journal, primary.settings.budget, account, "m", 0.001, primary.today(), "runner")
+        primary.node.cover(account.task)
+    link.take_over()
+    presumed = ledger.spent_on(standby.journal, standby.today())
+    assert presumed > 0.01
+    primary.journal.run(change)
+    if table:
+        primary.journal.close()
+        zero_a_page(primary.home.journal, table)
+        assert faults.check(primary.home, 10) != "ok"
+        primary.journal = Journal(primary.home)
+    link.report()
+    assert ledger.spent_on(standby.journal, standby.today()) == (0.002 if is_corrected else presumed)
 
 
 def test_no_model_call_starts_that_the_standby_would_not_count(link, model):

@@ -56,6 +56,14 @@ class World:
         turn = int(chance() * 6)
         for actor in actors[turn:] + actors[:turn] if chance() < 0.5 else actors[turn::-1] + actors[:turn:-1]:
             actor()
+        self.check_the_witness()
+
+    def check_the_witness(self):
+        """Few schedules cut the link at the very moment when this fails, so it is checked at all times."""
+        s, p = self.s, self.p
+        both_could_vote = protocol.may_ask(p, self.journal[0]) and s.phase == "watching" and s.armed
+        if both_could_vote and (s.witness != p.witness or s.term > p.term):
+            raise Broken("together: a vote for the primary would not stop the standby")
 
     def pass_time(self, seconds):
         for _ in range(seconds):
@@ -72,7 +80,8 @@ class World:
             ["primary off", "primary frozen", "standby off", "standby frozen", "standby stops", "disk full",
              "no way out", "no way back", "no control", "no replication", "promote there", "promote here", "failback",
              "bad copy", "long upload",
-             *["no witness", "witness is mute", "no way out", "standby off", "witness flaps"] * self.has_witness]
+             *["no witness", "witness is mute", "no way out", "standby off", "witness flaps"] * self.has_witness,
+             *["witness flaps", "standby lacks the keys"] * self.has_witness]
         )  # fmt: skip
         self.faults[fault] = self.now + self.random.choice((1, 2, 4, 7, 12))
         if fault == "primary off":
@@ -115,22 +124,32 @@ class World:
             hello = Hello(str(self.run), self.journal[0], p.gating, p.ask, True, SEAL, FAILBACK)
             self.hellos += 1
             hello = hello._replace(witness=p.witness, alone=max(p.alone, self.voted_in), number=self.hellos)
-        if not self.standby_runs() or "no way out" in faults or "no control" in faults:
+            hello = hello._replace(offered=self.address)
+        is_cut = "no way out" in faults or "no control" in faults
+        if self.late and self.standby_runs() and self.random.random() < (0.3 if is_cut else 0.5):
+            self.hear(self.late.pop(self.random.randrange(len(self.late))))  # from a connection that was given up
+            self.check_the_witness()
+        if not self.standby_runs() or is_cut:
             self.late += [hello] if hello and self.random.random() < 0.3 else []
             return self.ask_witness()
-        if self.late and self.random.random() < 0.5:  # from a connection that was given up
-            self.become(protocol.hear(self.s, self.late.pop(), self.now)[0])
         if hello:
-            new, reply = protocol.hear(self.s, hello, self.now)
-            self.become(new)
+            reply = self.hear(hello)
             if "no way back" in faults:
                 return self.ask_witness()
             is_lost = "no witness" in faults or ("witness flaps" in faults and self.random.random() < 0.5)
             self.p, self.voted_in = protocol.heed(protocol.told(self.p, reply), "" if is_lost else self.address), 0
+            self.late += [hello] if "witness flaps" in faults else []
             self.seen["set aside"] += bool(p.witness and not self.p.witness)
             if self.p.following and self.offered and self.random.random() < 0.7:
                 self.journal = self.own
         return None
+
+    def hear(self, hello):
+        if "standby lacks the keys" in self.faults and hello.witness != self.s.witness:
+            hello = hello._replace(witness="")
+        new, reply = protocol.hear(self.s, hello, self.now)
+        self.become(new)
+        return reply
 
     def cast(self, node, url, rule):
         """Return whether the vote was won, or None if no answer came. It may have been written all the same."""
@@ -196,6 +215,7 @@ class World:
         unable = "it cannot" * ("disk full" in self.faults or "standby stops" in self.faults)
         self.become(protocol.tick(self.s, self.now, self.arrived, self.random.random() < 0.3, unable))
         if "long upload" in self.faults:
+            self.seen["released"] += protocol.release(self.s) != self.s
             self.become(protocol.release(self.s))
         self.arrived, s = False, self.s
         if s.phase == "watching" and s.epoch in self.replica and self.random.random() < 0.8:

@@ -30,6 +30,7 @@ class Inspector:
         self._rt, self._stop = rt, stop
         self._epoch, self._due = 0, 0.0
         self._passed: tuple[int, tuple[str, int]] | None = None  # the epoch, and its signs before that check
+        self.checking = threading.Lock()
 
     def is_due(self, epoch: int, is_silent: bool) -> bool:
         """In a silence the copy is restored ahead of time, so that a takeover need not wait for that."""

@@ -1,16 +1,19 @@
 """What the primary was in the middle of when the standby took over, and how its word later settles that."""
 
+import sqlite3
+from contextlib import suppress
 from typing import Any
 
 from conway.context import Runtime
 from conway.core.states import ENDED, Transition
 from conway.core.types import Outcome, Step
-from conway.journal import outbox, steps, tasks
+from conway.journal import faults, outbox, steps, tasks
 from conway.journal.db import Journal
-from conway.replication.failover import allowance
+from conway.replication.failover import allowance, state
 from conway.util.text import clip
 
 CUT_OFF = "failover:cut_off"  # the steps whose outcome the primary may yet know
+TAKEN_AT = "failover:taken_at"  # the primary's last pulse in the copy that the standby took up
 WHY = "The standby took over during this step, which may still be running on the primary"
 WARNING = (
     "It may still be running on the primary. Unless you know that machine to be off, wait: "
@@ -28,6 +31,7 @@ def note(rt: Runtime) -> None:
     for step in found:
         recovery.recover(rt, step, WHY)
     rt.journal.put(CUT_OFF, [step.id for step in found])
+    rt.journal.put(TAKEN_AT, _pulse(rt.journal))
     allowance.charge(rt)
 
 
@@ -44,23 +48,45 @@ def questions(journal: Journal) -> dict[str, Any]:
     return {
         "steps": [list(row) for row in journal.rows(asked, journal.get(CUT_OFF, []))],
         "costs": [list(row) for row in journal.rows(charged)],
+        "pulse": journal.get(TAKEN_AT, []),
     }
 
 
 def answers(journal: Journal, asked: dict[str, Any], has_stopped: bool) -> dict[str, Any]:
     """On the primary: say what it saw. Costs are final only once its workers have stopped."""
-    outcomes, costs = [], []
-    for step_id, intent_at in asked["steps"]:
+    told: dict[str, Any] = {"steps": [], "costs": []}
+    with suppress(sqlite3.DatabaseError):  # a damaged journal tells what it still can
+        if state.leader(journal) == "primary":
+            if not faults.damage(journal.home):
+                told["steps"] = _outcomes(journal, asked["steps"])[:AT_ONCE]
+            if has_stopped and _pulse(journal) >= asked["pulse"]:  # an older journal would understate them
+                told["costs"] = [cost for root in asked["costs"] for cost in _cost(journal, *root)]
+    return told
+
+
+def _pulse(journal: Journal) -> list[int]:
+    return list(journal.rows("SELECT epoch, n FROM pulse")[0])
+
+
+def _cost(journal: Journal, root: int, created_at: float) -> list[list[float]]:
+    """A damaged journal is believed only where a task's cost agrees with its calls, which are stored apart from it."""
+    calls = "SELECT total(cost_usd) FROM calls WHERE task_id IN (SELECT id FROM tasks WHERE root_id = ?)"
+    cost = journal.value("SELECT cost_usd FROM tasks WHERE id = ? AND created_at = ?", root, created_at)
+    if cost is None or (faults.damage(journal.home) and abs(journal.value(calls, root) - cost) > 1e-6):
+        return []
+    return [[root, cost]]
+
+
+def _outcomes(journal: Journal, asked: list[list[Any]]) -> list[list[Any]]:
+    outcomes = []
+    for step_id, intent_at in asked:
         step = steps.find(journal, step_id)
         if step and step.intent_at == intent_at and step.ok is not None and step.receipt != "unknown":
             confidential = tasks.get(journal, step.task_id).confidential
             outcomes.append(
                 [step_id, clip(step.output, MAX_OUTPUT), step.ok, step.exit_code, step.receipt, confidential]
             )
-    for root, created_at in asked["costs"] if has_stopped else ():
-        sql = "SELECT id, cost_usd FROM tasks WHERE id = ? AND created_at = ?"
-        costs += [list(row) for row in journal.rows(sql, root, created_at)]
-    return {"steps": outcomes[:AT_ONCE], "costs": costs}
+    return outcomes
 
 
 def settle(journal: Journal, told: dict[str, Any]) -> None:

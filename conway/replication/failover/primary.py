@@ -160,9 +160,9 @@ class PrimaryNode:
             handover.expire(self.home)
 
     def _tell_outcomes(self) -> None:
-        """Tell an active standby how the steps ended that were running here when it took over."""
+        """Tell an active standby how the steps ended that were running here when it took over, and what was spent."""
         journal, asked = self.rt.journal, self._news.pop("asks", None)
-        if asked and self.p.following and not faults.damage(self.home) and state.leader(journal) == "primary":
+        if asked and self.p.following:
             told = loose_ends.answers(journal, asked, has_stopped=not self._working)
             if any(told.values()):
                 self._line.ask(told, max(self.terms.lease / 3, 4))

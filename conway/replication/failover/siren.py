@@ -32,7 +32,7 @@ class Siren:
             try:
                 with self._runtime() as rt:
                     notices.alarm(rt, rt.mask(trouble))
-            except (Unavailable, ConwayError) as error:
+            except (Unavailable, *TROUBLE) as error:
                 log.error("The owner could not be told: %s", error)
                 self._told, self._retry_at = "", uptime() + retry_after
 

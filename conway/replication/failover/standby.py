@@ -1,5 +1,6 @@
-"""The standby's supervisor. While it is cold, this is the only process of Conway's there."""
+"""The standby's supervisor. While it hears the primary, this is the only process of Conway's there."""
 
+import importlib
 import logging
 import math
 import shutil
@@ -25,13 +26,14 @@ from conway.replication.failover.protocol import Hello, Standby
 from conway.replication.failover.siren import Siren
 from conway.replication.failover.state import Permit
 from conway.replication.trouble import TROUBLE
-from conway.supervisor.children import children
+from conway.supervisor.children import children, essential
 from conway.supervisor.processes import Supervisor
 from conway.util.clock import uptime
 
 log = logging.getLogger(__name__)
 LEADING = ("active", "draining")
 STOPPING = "it is stopping"
+OPEN_DRILL = "SELECT 1 FROM tasks WHERE source = 'drill' AND +state IN ('queued', 'running', 'waiting')"
 # Effects wait for an epoch's first upload for so many seconds, and not at all if it has more than so many bytes.
 LONG_UPLOAD, LARGE_UPLOAD = 1.0, 10_000_000
 
@@ -40,7 +42,8 @@ class StandbyNode:
     def __init__(self, rt: Runtime, stop: threading.Event) -> None:
         self.rt, self.home, self.stop = rt, rt.home, stop
         self._lock = threading.RLock()
-        self._cluster: Supervisor | None = None
+        self._supervisor = Supervisor(rt.home, [])
+        self._cluster: Supervisor | None = None  # the supervisor, while it runs the work
         self._packer = Packer(rt, "standby")
         self._signs = ("", 0)
         self._size, self._format, self._own_format = 0, 0, len(migrations())
@@ -76,6 +79,7 @@ class StandbyNode:
                     log.info("The primary goes on alone." if heard else "The primary could not be told.")
             finally:
                 self._stand_down()
+                self._supervisor.unload()
 
     def _goes_on(self) -> bool:
         return not self.stop.wait(0.05 if self.s.phase == "sealed" else 0.25)
@@ -93,7 +97,8 @@ class StandbyNode:
         s = self.s
         if s.phase != "watching" or not self._inspector.is_due(s.epoch, uptime() - s.heard_at > s.seal / 3):
             return
-        flaw = self._inspector.check(s.epoch)
+        with self._inspector.checking:
+            flaw = self._inspector.check(s.epoch)
         self._siren.try_out()
         with self._lock:
             if self.s[:2] != s[:2]:
@@ -207,6 +212,7 @@ class StandbyNode:
             self._lead(s.epoch)
             return
         self._stand_down()
+        self._prepare(s)
         if s.phase == "watching" and s.complete == s.epoch and uptime() > self._expire_at:
             self._expire_at = uptime() + 3600
             handover.expire(self.home)
@@ -219,11 +225,21 @@ class StandbyNode:
                 if self.s[:2] == s[:2]:
                     draft.replace(epochs.offer(self.home))
 
+    def _prepare(self, s: Standby) -> None:
+        """In a silence, load the code that a takeover needs, which is most of what it would wait for."""
+        if s.phase == "sealed" or (s.phase == "watching" and s.armed and uptime() - s.heard_at > s.seal / 2):
+            for child in essential(self.home):
+                self._supervisor.preload(child)
+            importlib.import_module("conway.tasks.recovery")
+        else:
+            self._supervisor.unload()
+
     def _restore(self, s: Standby) -> str | None:
         """Restore the replica, and return why that failed, if it did."""
         incoming = self.home.run / "incoming.db"
         try:
-            self._fetch_copy(s, incoming)
+            with self._inspector.checking:  # a check that is under way ends sooner than a second restore would
+                self._fetch_copy(s, incoming)
             if s.lagging:
                 with closing(replace.draft(self.home, incoming, self.rt.mask)) as journal:
                     lag.hold(journal, self.rt.settings.zone)
@@ -262,10 +278,12 @@ class StandbyNode:
             handover.arrive(rt, "standby")
             with rt.journal.write(durable=True):
                 rt.journal.run("UPDATE pulse SET epoch = ?, n = 0", epoch)
-                rt.journal.put("standby", preflight.survey(rt))
+                if rt.journal.value(OPEN_DRILL):  # nothing else reads the survey, so no real takeover waits for it
+                    rt.journal.put("standby", preflight.survey(rt))
             (self.home.run / "tick").unlink(missing_ok=True)
             with self._lock:
-                self._cluster, self._packer = Supervisor(self.home, children(rt.config)), Packer(rt, "standby")
+                self._supervisor.children = children(rt.config)
+                self._cluster, self._packer = self._supervisor, Packer(rt, "standby")
             lag.resume(rt.journal)
             self._backup = Snapshots(rt)
         if not (self.home.run / "permit").exists() or state.permit(self.home).mode == "closed":
