@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 
+import psutil
+
 WITH_PEERS = ("agents", "week")
 ALONE = (
     "loop", "undo", "journal", "features", "linear", "channels", "schedule", "workers", "failover", "paid", "memory",
@@ -27,11 +29,14 @@ def figures(name):
 def main():
     failed = []
     for name in (*WITH_PEERS, *ALONE):
-        started = time.monotonic()
+        started, stolen = time.monotonic(), psutil.cpu_times().steal
         if (found := figures(name)) is None:
             failed.append(name)
         else:
-            print(json.dumps({name: found, "took_s": round(time.monotonic() - started)}), flush=True)
+            took = time.monotonic() - started
+            # On a virtual machine, the share of its cores' time that went to others says how far to trust a timing.
+            share = (psutil.cpu_times().steal - stolen) / took / psutil.cpu_count()
+            print(json.dumps({name: found, "took_s": round(took), "stolen": round(share, 2)}), flush=True)
     if failed:
         sys.exit(f"These parts failed: {', '.join(failed)}")
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -57,6 +57,10 @@ class Agent:
     daemon: list
     warm: list  # one task through the daemon, as a whole command: the client may be another program
     env: dict = field(default_factory=dict)
+
+    @property
+    def cold_command(self):
+        return [self.program, *self.cold]
 
 
 def agents(url, peers):
@@ -145,13 +149,6 @@ class Trial:
             "step_ms": 1000 * median(later.arrived - call.answered for call, later in pairwise(acting)),
         }
 
-    def typical(self, argv, commands, pause=0):
-        runs = []
-        for _ in range(RUNS):
-            runs.append(self.task(argv, commands))
-            time.sleep(pause)
-        return {key: median(run[key] for run in runs) for key in runs[0]}
-
     def first_words(self, argv):
         """Return the seconds from typing a question to seeing the first word of its answer."""
         self.provider.load([], CHECK, seconds=MODEL_SECONDS)
@@ -164,61 +161,103 @@ class Trial:
             process.wait()
         return seen - typed
 
-    def waits(self):
-        """Time what a user waits for, with the daemon up and a model that takes its time."""
-        warm, runs = self.agent.warm, []
-        for _ in range(3):
-            runs.append((self.first_words(warm), self.task(warm, SHORT, seconds=MODEL_SECONDS)))
-            time.sleep(1)
-        ten = self.task(warm, TEN, seconds=MODEL_SECONDS)
-        return {
-            "first_words_s": median(words for words, _ in runs),
-            "result_3_steps_s": median(short["total_s"] for _, short in runs),
-            "result_10_steps_s": ten["total_s"],
-            "paced_step_ms": ten["step_ms"],
-        }
-
     def help_seconds(self):
         typed = time.monotonic()
         with self.started([self.agent.program, "--help"]) as process:
             process.wait()
         return time.monotonic() - typed
 
-    def idle(self, daemon):
-        time.sleep(30)
-        assert daemon.poll() is None, self.log.read_text()[-2000:]
-        family = [psutil.Process(daemon.pid), *psutil.Process(daemon.pid).children(recursive=True)]
-        before = sum(sum(process.cpu_times()[:2]) for process in family)
-        time.sleep(30)
-        return {
-            "idle_cpu_percent": (sum(sum(process.cpu_times()[:2]) for process in family) - before) / 30 * 100,
-            "idle_mib": sum(process.memory_full_info().pss for process in family) / 2**20,
-        }
 
-    def measure(self):
-        agent = self.agent
-        cold = [agent.program, *agent.cold]
-        first = self.task(cold, SHORT)
-        short = self.typical(cold, SHORT)
-        cached = self.task(cold, SHORT, cached=True)
-        long = self.task(cold, LONG)
-        found = {
-            "first_task_request_kb": first["request_kb"],
-            "request_kb": short["request_kb"],
-            "usd_3_steps": short["usd"],
-            "usd_3_steps_cached": cached["usd"],
-            "usd_25_steps": long["usd"],
-            "step_ms": short["step_ms"],
-            "step_ms_25_steps": long["step_ms"],
-            "cold_first_request_s": short["first_request_s"],
-            "help_s": median(self.help_seconds() for _ in range(RUNS)),
+def in_turns(trials, measure, runs=RUNS, pause=0):
+    """Return each agent's medians. They take turns, so that a slow minute of the machine's is shared among them."""
+    found = {name: [] for name in trials}
+    for _ in range(runs):
+        for name, trial in trials.items():
+            found[name].append(measure(trial))
+            time.sleep(pause)
+    return {name: {key: median(run[key] for run in each) for key in each[0]} for name, each in found.items()}
+
+
+def with_nothing_running(trial):
+    short = trial.task(trial.agent.cold_command, SHORT)
+    return {
+        "request_kb": short["request_kb"],
+        "usd_3_steps": short["usd"],
+        "step_ms": short["step_ms"],
+        "cold_first_request_s": short["first_request_s"],
+        "help_s": trial.help_seconds(),
+    }
+
+
+def costs(trial):
+    cold = trial.agent.cold_command
+    trial.task(cold, SHORT)
+    return {
+        "usd_3_steps_cached": trial.task(cold, SHORT, cached=True)["usd"],
+        "usd_25_steps": trial.task(cold, LONG)["usd"],
+    }
+
+
+def with_daemon(trial):
+    short = trial.task(trial.agent.warm, SHORT)
+    return {"warm_first_request_s": short["first_request_s"], "warm_step_ms": short["step_ms"]}
+
+
+def first_words(trial):
+    return {"first_words_s": trial.first_words(trial.agent.warm)}
+
+
+def waits(trial):
+    """Time what a user waits for, with a model that takes its time."""
+    short, ten = (trial.task(trial.agent.warm, commands, seconds=MODEL_SECONDS) for commands in (SHORT, TEN))
+    return {
+        "result_3_steps_s": short["total_s"],
+        "result_10_steps_s": ten["total_s"],
+        "paced_step_ms": ten["step_ms"],
+        "paced_request_kb": short["request_kb"],
+        "paced_usd_3_steps": short["usd"],
+    }
+
+
+def idle(daemons):
+    time.sleep(45)
+    families = {
+        name: [top := psutil.Process(each.pid), *top.children(recursive=True)] for name, each in daemons.items()
+    }
+
+    def total(name, of):
+        found = 0
+        for process in families[name]:
+            with suppress(psutil.NoSuchProcess):
+                found += of(process)
+        return found
+
+    def cpu(name):
+        return total(name, lambda process: sum(process.cpu_times()[:2]))
+
+    before = {name: cpu(name) for name in daemons}
+    time.sleep(30)
+    return {
+        name: {
+            "idle_cpu_percent": (cpu(name) - before[name]) / 30 * 100,
+            "idle_mib": total(name, lambda process: process.memory_full_info().pss) / 2**20,
         }
-        with self.started([agent.program, *agent.daemon]) as daemon:
-            found |= self.idle(daemon)
-            # What a daemon does after it has answered must not be timed as part of the next task.
-            warm = self.typical(agent.warm, SHORT, pause=2)
-            found |= self.waits()
-        return found | {"warm_first_request_s": warm["first_request_s"], "warm_step_ms": warm["step_ms"]}
+        for name in daemons
+    }
+
+
+def measure(trials):
+    parts = [in_turns(trials, costs, runs=1), in_turns(trials, with_nothing_running, runs=3)]
+    with ExitStack() as stack:
+        daemons = {
+            name: stack.enter_context(each.started([each.agent.program, *each.agent.daemon]))
+            for name, each in trials.items()
+        }
+        parts.append(idle(daemons))
+        # What a daemon does after it has answered must not be timed as part of the next task.
+        parts += [in_turns(trials, with_daemon, pause=1), in_turns(trials, first_words, pause=1)]
+        parts.append(in_turns(trials, waits, runs=2, pause=1))
+    return {name: {key: value for part in parts for key, value in part[name].items()} for name in trials}
 
 
 def enter_offline_namespace():
@@ -231,15 +270,11 @@ def enter_offline_namespace():
 def main():
     peers = Path(sys.argv[1]).resolve() if sys.argv[1:] else None
     enter_offline_namespace()
-    found = {}
-    with Provider() as provider:
+    with Provider() as provider, tempfile.TemporaryDirectory() as homes:
         known = dict(agents(provider.url, peers))
         if unknown := set(sys.argv[2:]) - set(known):
             sys.exit(f"No agent {', '.join(unknown)}. There are: {', '.join(known)}")
-        for name in sys.argv[2:] or known:
-            with tempfile.TemporaryDirectory() as home:
-                found[name] = Trial(known[name], Path(home), provider).measure()
-            print(name, found[name], file=sys.stderr)
+        found = measure({name: Trial(known[name], Path(homes, name), provider) for name in sys.argv[2:] or known})
     ours, theirs = found.get("conway", {}), [figures for name, figures in found.items() if name != "conway"]
     best = {key: min((peer[key] for peer in theirs), default=0) for key in ours}
     print(json.dumps(found | {"conway_to_best": {key: ours[key] / best[key] for key in ours if best[key]}}))

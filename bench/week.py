@@ -106,7 +106,7 @@ def peer(provider, agent, folder):
         if (key := (event.kind, event.answer, event.commands)) not in recorded:
             (trial.workdir / "page.txt").write_text(event.page)
             provider.load(event.commands, None, answer=event.answer)
-            with trial.started([agent.program, *agent.cold]) as process:
+            with trial.started(agent.cold_command) as process:
                 assert process.wait(300) == 0 and not provider.commands, trial.log.read_text()[-2000:]
             recorded[key] = provider.served
     provider.load([], None)
