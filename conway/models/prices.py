@@ -18,7 +18,7 @@ TOOL_FRAMING_TOKENS = 700  # providers add a system prompt of their own when too
 SEARCH_RESULT_TOKENS = 90_000  # the results of each search are read again after the next
 SEARCH_USD = 0.02  # above what any provider takes for a search, for a model whose price does not say
 AUDIO_TOKENS_A_SECOND = 32
-ROUNDED_TO = 1000  # tokens of a reservation, so that most need no new look-up in the price list
+ROUNDED_TO = 1000  # tokens of a reservation in a task's loop, so that most need no new look-up in the price list
 CACHE_WRITE_EXTRA = 0.25  # of the price of input, where the owner gave the price
 
 
@@ -84,7 +84,8 @@ def worst_case(rt: Runtime, model: str, request: Request) -> float:
     No tokenizer makes more than one token of a byte, and no input costs more than a cache write.
     """
     provider, tokens = routes.resolve(rt, model).provider, input_tokens(request, bytes_a_token=1)
-    tokens += -tokens % ROUNDED_TO
+    if request.prompt.history:
+        tokens += -tokens % ROUNDED_TO
     is_cached = request.prompt.history or provider.protocol != "claude"  # the others need no mark to write
     usage = Usage(tokens, request.max_tokens, web_searches=provider.max_searches * request.search)
     written = replace(usage, cache_write_tokens=tokens if is_cached and provider.bills_cache_writes else 0)
