@@ -140,7 +140,7 @@ class Trial:
             assert code == 0 and count.read_text().strip() == "500", self.log.read_text()[-2000:]
         served = self.provider.served
         acting = [call for call in served if call.acting]
-        assert len(acting) == len(commands) + 1
+        assert len(acting) == len(commands) + 1, f"{self.agent.program.name} made {len(acting)} calls"
         return {
             "total_s": ended - typed,
             "request_kb": sum(call.size for call in served) / 1000,
@@ -175,7 +175,9 @@ def in_turns(trials, measure, runs=RUNS, pause=0):
         for name, trial in trials.items():
             found[name].append(measure(trial))
             time.sleep(pause)
-    return {name: {key: median(run[key] for run in each) for key in each[0]} for name, each in found.items()}
+    medians = {name: {key: median(run[key] for run in each) for key in each[0]} for name, each in found.items()}
+    print(medians, file=sys.stderr)
+    return medians
 
 
 def with_nothing_running(trial):
@@ -207,16 +209,15 @@ def first_words(trial):
     return {"first_words_s": trial.first_words(trial.agent.warm)}
 
 
-def waits(trial):
+def three_steps(trial):
     """Time what a user waits for, with a model that takes its time."""
-    short, ten = (trial.task(trial.agent.warm, commands, seconds=MODEL_SECONDS) for commands in (SHORT, TEN))
-    return {
-        "result_3_steps_s": short["total_s"],
-        "result_10_steps_s": ten["total_s"],
-        "paced_step_ms": ten["step_ms"],
-        "paced_request_kb": short["request_kb"],
-        "paced_usd_3_steps": short["usd"],
-    }
+    found = trial.task(trial.agent.warm, SHORT, seconds=MODEL_SECONDS)
+    return {"result_3_steps_s": found["total_s"], "paced_request_kb": found["request_kb"], "paced_usd": found["usd"]}
+
+
+def ten_steps(trial):
+    found = trial.task(trial.agent.warm, TEN, seconds=MODEL_SECONDS)
+    return {"result_10_steps_s": found["total_s"], "paced_step_ms": found["step_ms"]}
 
 
 def idle(daemons):
@@ -256,7 +257,7 @@ def measure(trials):
         parts.append(idle(daemons))
         # What a daemon does after it has answered must not be timed as part of the next task.
         parts += [in_turns(trials, with_daemon, pause=1), in_turns(trials, first_words, pause=1)]
-        parts.append(in_turns(trials, waits, runs=2, pause=1))
+        parts += [in_turns(trials, three_steps, runs=3, pause=1), in_turns(trials, ten_steps, runs=1, pause=3)]
     return {name: {key: value for part in parts for key, value in part[name].items()} for name in trials}
 
 
@@ -270,11 +271,15 @@ def enter_offline_namespace():
 def main():
     peers = Path(sys.argv[1]).resolve() if sys.argv[1:] else None
     enter_offline_namespace()
-    with Provider() as provider, tempfile.TemporaryDirectory() as homes:
-        known = dict(agents(provider.url, peers))
-        if unknown := set(sys.argv[2:]) - set(known):
-            sys.exit(f"No agent {', '.join(unknown)}. There are: {', '.join(known)}")
-        found = measure({name: Trial(known[name], Path(homes, name), provider) for name in sys.argv[2:] or known})
+    known, trials = dict(agents("", peers)), {}
+    if unknown := set(sys.argv[2:]) - set(known):
+        sys.exit(f"No agent {', '.join(unknown)}. There are: {', '.join(known)}")
+    with ExitStack() as stack:
+        for name in sys.argv[2:] or known:
+            # Each has its own provider, since some go on calling it after they have answered.
+            home, provider = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(Provider())
+            trials[name] = Trial(dict(agents(provider.url, peers))[name], home, provider)
+        found = measure(trials)
     ours, theirs = found.get("conway", {}), [figures for name, figures in found.items() if name != "conway"]
     best = {key: min((peer[key] for peer in theirs), default=0) for key in ours}
     print(json.dumps(found | {"conway_to_best": {key: ours[key] / best[key] for key in ours if best[key]}}))
