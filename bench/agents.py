@@ -193,7 +193,8 @@ def with_nothing_running(trial):
 
 def costs(trial):
     cold = trial.agent.cold_command
-    trial.task(cold, SHORT)
+    for _ in range(2):  # a home's first task has nothing to recall, and so a different list of tools
+        trial.task(cold, SHORT)
     return {
         "usd_3_steps_cached": trial.task(cold, SHORT, cached=True)["usd"],
         "usd_25_steps": trial.task(cold, LONG)["usd"],

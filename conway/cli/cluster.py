@@ -5,8 +5,7 @@ import typer
 from conway.cli.output import Json, emit, progress, runtime, say
 
 app = typer.Typer()
-
-
+CHECKED_UP_TO = 30_000_000  # bytes of a journal that `status` reads whole; `conway up` checks any
 @app.command()
 def up() -> None:
     """Run Conway in the foreground until Ctrl-C."""
@@ -35,7 +34,8 @@ def status(as_json: Json = False) -> None:
     from conway.owner.status import lines, status
 
     rt = runtime()
-    faults.check(rt.home, 0.1)  # a journal that is too large for this is checked by `conway up`
+    if rt.home.journal.stat().st_size < CHECKED_UP_TO:
+        faults.check(rt.home, 0.1)
     found = status(rt)
     if as_json:
         return emit(found)
