@@ -233,7 +233,7 @@ def watching(place):
 
 
 def main():
-    chat.PACE = stage.HEAD_START = 0
+    chat.PACE = stage.GIVE_WAY = 0
     slack_listen.LOOK_EVERY = 0.05
     with Dovecot() as dovecot, home(dovecot, 0) as small, home(dovecot, 1) as large:
         found = compare([talking, files, extensions, watching] * ROUNDS, small, large)

@@ -6,6 +6,8 @@ from conway.cli.output import Json, emit, progress, runtime, say
 
 app = typer.Typer()
 CHECKED_UP_TO = 30_000_000  # bytes of a journal that `status` reads whole; `conway up` checks any
+
+
 @app.command()
 def up() -> None:
     """Run Conway in the foreground until Ctrl-C."""

@@ -193,3 +193,13 @@ def press(rt: Runtime, data: str) -> str:
     if not (found := ANSWER_BUTTON.fullmatch(data)):
         raise ConwayError("I do not know that button")
     return answers.act(rt, int(found["task"]), found["action"], seen=float(found["seen"]))
+
+
+def whole_file(fetch: Callable[[], bytes], size: int | None) -> bytes:
+    """Download a file. If it is not of the size that the chat stated, it counts only once it has come twice alike."""
+    data = fetch()
+    if size and len(data) != size and (again := fetch()) != data:
+        if len(again) != size:
+            raise Transient("The file arrived damaged")
+        return again
+    return data

@@ -21,7 +21,7 @@ from conway.util.retry import backoff
 
 log = logging.getLogger(__name__)
 LOOK_AGAIN_AFTER = 60.0  # at a spent budget or a bad key, which the owner may have changed
-HEAD_START = 0.05  # seconds for the next step, with which work that nobody waits for would share the interpreter
+GIVE_WAY = 0.05  # seconds for the next step, with which work that nobody waits for would share the interpreter
 _counting = threading.Lock()
 
 
@@ -64,7 +64,7 @@ def afterwards(rt: Runtime, step_id: int, work: Callable[[StepContext], None]) -
     """Do work for a step that has closed. Nothing waits for it, except an orderly stop."""
     _count(step_id, +1)
     try:
-        if not rt.stopping.wait(HEAD_START) and (step := steps.find(rt.journal, step_id)):
+        if not rt.stopping.wait(GIVE_WAY) and (step := steps.find(rt.journal, step_id)):
             work(StepContext(rt, tasks.get(rt.journal, step.task_id), step))
     finally:
         _count(step_id, -1)
@@ -73,7 +73,7 @@ def afterwards(rt: Runtime, step_id: int, work: Callable[[StepContext], None]) -
 @contextmanager
 def meanwhile(work: Callable[[], None]) -> Iterator[None]:
     """Do work that nobody waits for yet, if the block lasts long enough to be idle."""
-    timer = threading.Timer(HEAD_START, work)
+    timer = threading.Timer(GIVE_WAY, work)
     timer.start()
     try:
         yield
