@@ -1,5 +1,6 @@
 """A conversation with a model, in a form that any provider can be given."""
 
+import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,10 @@ class Call:
     id: str
     tool: str
     args: Any
+
+
+def new_call_id() -> str:
+    return f"call_{uuid.uuid4().hex[:24]}"
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ tokens is no longer true then either.
 
 import hashlib
 import re
-import uuid
 from dataclasses import replace
 
-from conway.core.messages import Call, Message, ModelMessage, Original, UserMessage
+from conway.core.messages import Call, Message, ModelMessage, Original, UserMessage, new_call_id
 from conway.models.types import Request
 
 THINKING_AS_TEXT = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
@@ -36,7 +35,7 @@ def with_own_ids(calls: list[Call], history: list[Message]) -> list[Call]:
     taken = {call.id for message in history if isinstance(message, ModelMessage) for call in message.calls}
     renamed = []
     for call in calls:
-        renamed.append(replace(call, id=f"call_{uuid.uuid4().hex[:24]}") if call.id in taken else call)
+        renamed.append(replace(call, id=new_call_id()) if call.id in taken else call)
         taken.add(call.id)
     return renamed
 

@@ -18,8 +18,8 @@ from conway.errors import ConwayError
 from conway.journal import faults, tasks
 from conway.replication.drill.nodes import send
 from conway.replication.failover import commands, state
-from tests.support.journals import zero_a_page
 from tests.support.pair import STANDBY, Pair, sh
+from tests.support.trio import damage_the_journal
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -173,12 +173,7 @@ def test_a_full_disk_on_the_standby_disarms_it_and_the_primary_goes_on(pair):
 
 def test_a_damaged_journal_never_replaces_the_standbys_copy_and_is_repaired_from_it(pair):
     pair.begin()
-    pair.load.stop()
-    pair.primary.cut_power()
-    pair.load.forget(pair.primary)
-    zero_a_page(pair.primary.home.journal, "marks")
-    pair.primary.start()
-    pair.works(pair.standby)
+    damage_the_journal(pair)
     assert "This journal is damaged" in pair.primary.status()["summary"]
     pair.end()
     assert faults.check(pair.primary.home, 60) == "ok"

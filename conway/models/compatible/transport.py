@@ -4,7 +4,6 @@ import base64
 import json
 import mimetypes
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import lru_cache
@@ -12,7 +11,7 @@ from typing import Any
 
 import httpx2
 
-from conway.core.messages import Call, File
+from conway.core.messages import Call, File, new_call_id
 from conway.errors import Refused
 from conway.models import http
 from conway.models.http import MALFORMED
@@ -82,7 +81,7 @@ def read_call(call_id: Any, name: Any, arguments: Any) -> Call:
         args = json.loads(arguments or "{}") if isinstance(arguments, str | None) else arguments
     except (ValueError, RecursionError):
         args = arguments
-    return Call(str(call_id or f"call_{uuid.uuid4().hex[:24]}"), str(name), args)
+    return Call(str(call_id or new_call_id()), str(name), args)
 
 
 def arguments_of(call: Call) -> str:
