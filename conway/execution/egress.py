@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urljoin
 
-from conway.context import StepContext
-from conway.core.types import OWNER_WORDS, Lane, Step, Task
+from conway.context import Runtime, StepContext
+from conway.core.spec import SHELL_TOOL
+from conway.core.types import OWNER_WORDS, Lane, Step, StepKind, Task
 from conway.errors import Refused
 from conway.execution import shell, start_of_work
 from conway.execution.proxy.policy import REGISTRIES
@@ -33,7 +34,7 @@ def is_at_risk(ctx: StepContext, counting_memory: bool = True) -> bool:
     if root.confidential or _saw_risky_note(ctx, root):
         return True
     return root.has_strangers_text and any(
-        _holds_private_data(ctx, each) or (counting_memory and _holds_memories(ctx, each))
+        _holds_private_data(ctx.rt, each) or (counting_memory and _holds_memories(ctx, each))
         for each in _conversation(ctx, root)
     )
 
@@ -90,6 +91,12 @@ def note_private_reply(ctx: StepContext, url: "httpx.URL") -> None:
     ctx.rt.journal.run("INSERT OR REPLACE INTO task_hosts VALUES (?, ?, 1)", ctx.task.root_id, url.host)
 
 
+def inherit(rt: Runtime, task: Task, earlier_id: int) -> None:
+    """Pass an earlier run's private data on to a run that is shown some of what that one saw."""
+    if _holds_private_data(rt, tasks.get(rt.journal, earlier_id)):
+        tasks.note_host_output(rt.journal, task)
+
+
 def is_named(host: str, text: str) -> bool:
     name = re.escape(host.removeprefix("www."))
     start = r"(://(www\.)?|\bwww\.)" if host.endswith(FILE_ENDINGS) else r"(?<![\w.@-])(www\.)?"
@@ -133,25 +140,37 @@ def _holds_memories(ctx: StepContext, root: Task) -> bool:
     return bool((memory.exists() and memory.stat().st_size) or ctx.rt.journal.value(sql, root.id))
 
 
-def _holds_private_data(ctx: StepContext, root: Task) -> bool:
+def _holds_private_data(rt: Runtime, root: Task) -> bool:
     """Return whether it has the owner's folder, others' files, a private reply, or a host's or a server's output."""
-    journal = ctx.rt.journal
+    journal = rt.journal
     if start_of_work.is_owners_folder(journal, root):
         return True
     if journal.value("SELECT 1 FROM task_hosts WHERE task_id = ? AND is_private", root.id):
         return True
-    effects = steps.outside_effects(journal, [member.id for member in tasks.family(journal, root)])
-    if any(step.output and (step.args.get("host") or tool_of(step).runs_owners_shell) for step in effects):
+    if any(map(_ran_on_host, steps.outside_effects(journal, [member.id for member in tasks.family(journal, root)]))):
         return True
     sql = "SELECT 1 FROM steps WHERE task_id = ? AND author = 'owner' AND (effect = 'outside' OR instr(output, ?))"
     if journal.value(sql, root.id, ATTACHED):
         return True
-    sql = "SELECT tool FROM tasks JOIN steps ON task_id = tasks.id WHERE root_id = ? AND receipt IS NOT 'rejected'"
-    servers = {tool.partition("__")[0] for (tool,) in journal.rows(sql, root.id) if "__" in (tool or "")}
+    sql = (
+        "SELECT tool, coalesce(args ->> 'command', args ->> 'url', '') FROM tasks JOIN steps ON task_id = tasks.id "
+        "WHERE root_id = ?1 AND receipt IS NOT 'rejected' AND (tool = ?2 OR instr(tool, '__'))"
+    )
+    calls = journal.rows(sql, root.id, SHELL_TOOL)
+    # A command and a browser go through the proxy, which lets them reach an allowed host at a private address.
+    if any(is_named(re.sub(r":\d+$", "", host), str(text)) for host in rt.settings.http.allow for _, text in calls):
+        return True
+    servers = {tool.partition("__")[0] for tool, _ in calls if tool != SHELL_TOOL}
     if any(not journal.get(f"mcp:{name}", {}).get("browser") for name in servers):  # a browser has no logins
         return True
     listings = [turn.survey.get("listing", "") for turn in turns.of_task(journal, root.id)[:1]]
     return any(not text.startswith("Files: none") for text in listings)
+
+
+def _ran_on_host(effect: Step) -> bool:
+    """A command of the model's counts even if it printed nothing, since it can copy a file into the workdir."""
+    tool = tool_of(effect)
+    return bool((tool.runs_models_shell and effect.asked) or (tool.runs_owners_shell and effect.output))
 
 
 def _owners_words(ctx: StepContext, root: Task, history: list[Step]) -> str:
@@ -159,6 +178,7 @@ def _owners_words(ctx: StepContext, root: Task, history: list[Step]) -> str:
     said = [step.output for step in history if step.tool in OWNER_WORDS]
     if root.lane != Lane.INBOX:
         said.append(root.goal)
+    said.append(ctx.rt.journal.value("SELECT definition ->> 'when' FROM jobs WHERE id = ?", root.job) or "")
     with suppress(OSError):
         said.append(ctx.rt.home.instructions.read_text(errors="replace"))
     return "\n".join(line for line in "\n".join(said).splitlines() if not line.startswith((">", ATTACHED)))
@@ -166,17 +186,24 @@ def _owners_words(ctx: StepContext, root: Task, history: list[Step]) -> str:
 
 def _urls_read(ctx: StepContext, root: Task, history: list[Step], host: str) -> Iterator["httpx.URL"]:
     """Yield the URLs in text that the model cannot have written: it could print one with the data in it."""
-    texts = [root.goal]
+    journal = ctx.rt.journal
+    earlier_runs = "FROM tasks JOIN steps ON task_id = tasks.id WHERE job = ? AND root_id < ?"
+    sql = f"SELECT DISTINCT args ->> 'url' {earlier_runs} AND ok AND instr(args ->> 'url', ?)"
+    texts = [root.goal, *(url for (url,) in journal.rows(sql, root.job, root.id, host))]  # the host has had those
+    sql = f"SELECT 1 {earlier_runs} AND effect != 'read' AND author = 'model' LIMIT 1"
+    is_models_folder = tasks.has_own_workdir(journal, root) and journal.value(sql, root.job, root.id)
     has_written = any(  # the turns of a conversation share their folder
         step.intent_at and start_of_work.writes_files(step)
         for earlier in _conversation(ctx, root)[1:]
-        for step in steps.of_task(ctx.rt.journal, earlier.id)
+        for step in steps.of_task(journal, earlier.id)
     )
-    for turn in [] if has_written else turns.of_task(ctx.rt.journal, root.id)[:1]:
+    for turn in [] if has_written or is_models_folder else turns.of_task(journal, root.id)[:1]:
         texts += [*turn.survey.get("heads", {}).values(), turn.survey.get("instructions") or ""]
     for step in sorted(history, key=lambda step: step.id):
         origin = tool_of(step).output_from
-        is_foreign = origin in ("url", "search") or step.tool in OWNER_WORDS or (origin == "files" and not has_written)
+        is_given = step.tool in (*OWNER_WORDS, StepKind.WHEN)
+        may_be_models = has_written or (is_models_folder and "__" not in (step.tool or ""))
+        is_foreign = is_given or origin in ("url", "search") or (origin == "files" and not may_be_models)
         if step.ok and is_foreign and not passes_on(step, host):
             texts.append(step.output)
             base = found[1] if (found := REDIRECTED.match(step.output)) else str(step.args.get("url"))

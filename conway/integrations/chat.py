@@ -195,8 +195,15 @@ def press(rt: Runtime, data: str) -> str:
     return answers.act(rt, int(found["task"]), found["action"], seen=float(found["seen"]))
 
 
-def whole_file(fetch: Callable[[], bytes], size: int | None) -> bytes:
+def download(service: str, url: str, timeout: float, size: int | None, hint: str = "", **options: Any) -> bytes:
     """Download a file. If it is not of the size that the chat stated, it counts only once it has come twice alike."""
+
+    def fetch() -> bytes:
+        reply = request(service, url, timeout * 4, "GET", **options)
+        if reply.status_code != 200:
+            raise Transient(f"{service} answered HTTP {reply.status_code} for a file{hint}")
+        return reply.content
+
     data = fetch()
     if size and len(data) != size and (again := fetch()) != data:
         if len(again) != size:

@@ -125,6 +125,11 @@ def marks(journal: Journal, conversation: Conversation) -> tuple[bool, bool]:
     return bool(private), bool(strange)
 
 
+def quotes_a_jobs_error(journal: Journal, conversation: Conversation) -> bool:
+    sql = "SELECT 1 FROM entries JOIN outbox o ON o.id = message_id WHERE conversation_id = ? AND key GLOB 'error:*'"
+    return bool(journal.value(sql, conversation.id))
+
+
 def follows_private_data(journal: Journal, task: Task) -> bool:
     """Return whether a task is a turn of a conversation that held private data before it."""
     sql = (

@@ -144,6 +144,12 @@ def note_strangers_text(journal: Journal, task: Task) -> None:
     journal.run("UPDATE tasks SET has_strangers_text = 1 WHERE root_id = ? AND NOT has_strangers_text", task.root_id)
 
 
+def note_host_output(journal: Journal, task: Task) -> None:
+    """Note that a tree is shown output that took the owner's rights. That is private, and may quote anyone."""
+    note_strangers_text(journal, task)
+    journal.run("REPLACE INTO task_hosts VALUES (?, '', 1)", task.root_id)
+
+
 def has_own_workdir(journal: Journal, task: Task) -> bool:
     return Path(task.workdir).is_relative_to(journal.home.work)
 

@@ -44,7 +44,8 @@ def routine(journal: Journal, task: Task) -> Routine:
     trimmed = bool(journal.value("SELECT trimmed FROM memories WHERE task_id = ?", task.id))
     surveys = [turn.survey for member in family for turn in turns.of_task(journal, member.id)]
     shown = "".join(f"\n{head}" for survey in surveys for head in survey.get("heads", {}).values())
-    return distil(task, history, checks.of_task(journal, task.id), own, trimmed, shown)
+    listed = " ".join(survey.get("listing", "") for survey in surveys)
+    return distil(task, history, checks.of_task(journal, task.id), own, trimmed, shown, listed)
 
 
 def distil(
@@ -54,10 +55,11 @@ def distil(
     own_workdir: str | None = None,
     trimmed: bool = False,
     shown: str = "",
+    listed: str = "",
 ) -> Routine:
     """Make a routine of the steps up to the first that cannot be replayed. The model gets that one and the rest.
 
-    `shown` is what the model saw of the workdir's files without reading them.
+    `shown` is what the model saw of the workdir's files without reading them, and `listed` has their names.
     """
     goal = "\n\n".join([task.goal, *(step.output for step in history if step.tool == StepKind.FOLLOW_UP)])
     options = {key: value for key, value in task.spec.model_dump(exclude_defaults=True).items() if key in OPTIONS}
@@ -78,9 +80,12 @@ def distil(
     lost = trimmed or any(step.tool == NOTE.name for step in history)
     seen = " ".join(map(prompts.action, history)) if lost else ""
     seen += shown
+    familiar = listed
     for step in history:
         if step.ok and is_work(step):
-            _take(made, step, _unfit(step, given, seen, own_workdir) if step.author in ("model", "conway") else None)
+            is_models = step.author in ("model", "conway")
+            _take(made, step, _unfit(step, given, seen, familiar, own_workdir) if is_models else None)
+            familiar += f" {prompts.action(step)}" * (not made.then)
         seen += f"\n{_data_in(step)}"
     if task.deliverable == "answer":
         made.then.append(ANSWER)
@@ -104,7 +109,7 @@ def _data_in(step: Step) -> str:
     return step.output.partition("\n")[2] if tool.output_from == "url" else step.output
 
 
-def _unfit(step: Step, given: str, seen: str, own_workdir: str | None) -> str | None:
+def _unfit(step: Step, given: str, seen: str, familiar: str, own_workdir: str | None) -> str | None:
     text = json.dumps(step.args, ensure_ascii=False)
     if tool_of(step).output_from in ("model", "search"):
         return "a question to a model"
@@ -118,7 +123,7 @@ def _unfit(step: Step, given: str, seen: str, own_workdir: str | None) -> str | 
     keeps_types = tool_of(step).output_from == "url" or registry.mcp_tools(step.tool)
     if not keeps_types and any(isinstance(value, dict) and _is_typed(value) for value in step.args.values()):
         return "numbers or flags that a task file would turn into text"
-    return replayable.reason(step, given, seen)
+    return replayable.reason(step, given, seen, familiar)
 
 
 def _is_typed(value: Any) -> bool:

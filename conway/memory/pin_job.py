@@ -82,4 +82,7 @@ def _routine(ctx: StepContext, args: Args) -> tuple[str, str]:
     return task.job or "", pin.render(made)
 
 
-PIN_JOB = Tool("pin_job", "Make a job repeat the steps of one of its runs.", Args, run, assess, lambda rt, task: False)
+PIN_JOB = Tool(
+    "pin_job", "Make a job repeat the steps of one of its runs.", Args, run, assess, lambda rt, task: False,
+    can_be_redone=True,
+)  # fmt: skip

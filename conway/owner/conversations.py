@@ -92,6 +92,8 @@ def take(rt: Runtime, chat: Chat, said: Said, replied: Task | None = None) -> Ta
             unseen = [name for name in names if mimetypes.guess_type(name)[0] in SHOWN_TO_MODEL]
             private, strange = chats.marks(journal, conversation)
             chats.add_words(journal, conversation, task, text, unseen, steers)
+            if chats.quotes_a_jobs_error(journal, conversation):
+                tasks.note_host_output(journal, task)
         if private:
             tasks.make_confidential(journal, task)
         if strange or names or said.quotes_others:

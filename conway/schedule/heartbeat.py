@@ -8,18 +8,20 @@ from conway.context import Runtime
 from conway.core import lanes
 from conway.core.spec import Spec
 from conway.core.types import Lane
+from conway.execution import egress
 from conway.interfaces import Source
 from conway.journal import outbox, tasks
 from conway.journal.tasks import Origin
 from conway.models.routes import candidates
 from conway.owner import answers
-from conway.schedule import runs, watch
+from conway.schedule import notes, runs, watch
 from conway.schedule.file import HEARTBEAT
 from conway.schedule.launch import job_columns
 from conway.settings.home import read_text
 
 MAX_CHARACTERS = 20_000
 LOOK_EVERY = 5.0
+LAST_DONE = "SELECT max(root_id) FROM tasks WHERE job = ? AND state = 'done'"
 SCAFFOLDING = re.compile(r"#+(\s.*)?|(```|~~~)\w*|(\d+[.)]|[-*+])?\s*\[[ xX]?\]|\d+[.)]")
 
 
@@ -54,6 +56,8 @@ def poll(rt: Runtime, now: float | None = None) -> None:
         task = tasks.create(journal, goal, repeat or spec, origin, deliverable="answer", **columns)
         if repeat:
             watch.note_repeat(journal, task)
+        if last_done := notes.memory(journal, HEARTBEAT).alerts and journal.value(LAST_DONE, HEARTBEAT):
+            egress.inherit(rt, task, last_done)  # it is shown that run's alert
         runs.record(journal, HEARTBEAT, now, "started", task_id=task.id)
     return None
 

@@ -15,7 +15,7 @@ from conway.errors import ConwayError, Refused, Transient
 from conway.execution import process
 from conway.execution.command import ShellCommand
 from conway.interfaces import Source
-from conway.journal import health, outbox, steps
+from conway.journal import health, outbox, steps, tasks
 from conway.journal.tasks import Origin
 from conway.models.call import require
 from conway.owner import intake
@@ -121,6 +121,7 @@ def _start(rt: Runtime, job: Job, run: Run, seen: str = "") -> None:
             watch.note_repeat(journal, task)
         if seen.strip():  # as a step's output it is data, which in the goal it would not be
             steps.note(journal, task.id, "conway", StepKind.WHEN, seen)
+            tasks.note_host_output(journal, task)
         return journal.update("job_runs", run.id, outcome="started", task_id=task.id, runner=None)
 
 

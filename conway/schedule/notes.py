@@ -108,8 +108,11 @@ def _has_spoken(task: Task, history: list[Step]) -> bool:
         for step in history
         if step.ok and (tool := registry.tool(step.tool)) and tool.sends_to
     }
-    places = {place.strip().lstrip("#").lower() for place in sent.values()}
-    return (task.address or task.channel or "").lstrip("#").lower() in places or history[-1].id in sent
+    return any(reports_to(task, place) for place in sent.values()) or history[-1].id in sent
+
+
+def reports_to(task: Task, place: str) -> bool:
+    return (task.address or task.channel or "").lstrip("#").lower() == place.strip().lstrip("#").lower()
 
 
 def _is_new_alert(journal: Journal, job: str, result: str) -> bool:

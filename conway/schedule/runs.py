@@ -130,15 +130,17 @@ def close(rt: Runtime, run: Run, outcome: str, detail: str = "") -> None:
         last_was_gate = outcome == "gated" and [r.outcome for r in recent(journal, run.job, 2)[1:]] == ["error"]
         errors = 0 if outcome in ("done", "free", "review") or last_was_gate else errors
         journal.run("UPDATE jobs SET errors = ? WHERE id = ?", errors, run.job)
+        key = f"error:{run.id}:{run.slot}"  # by which a conversation knows that it may hold a host command's output
         if errors == MAX_ERRORS:
             journal.run("UPDATE jobs SET next_at = NULL WHERE id = ?", run.job)
             outbox.post(
                 journal,
                 f"Job {run.job} is disabled after {MAX_ERRORS} errors in a row. The last: {one_line(detail, 500)}\n"
                 f"Next: put it right, then conway cron enable {run.job}",
+                key=key,
             )
         elif outcome == "error" and errors == 1:
-            outbox.post(journal, f"Job {run.job} could not run: {one_line(detail, 500)}")
+            outbox.post(journal, f"Job {run.job} could not run: {one_line(detail, 500)}", key=key)
 
 
 def settle(rt: Runtime, now: float) -> None:

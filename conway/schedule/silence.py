@@ -16,6 +16,11 @@ DENIED = rf"(?i:{NEGATION})[ *`\"']+{TOKEN}"
 # "The rest: HEARTBEAT_OK" says that something is not.
 THE_REST = r"(?i:\b(otherwise|(the|all) (rest|others?)|(all|everything|nothing) else|(apart from|other than) th\w+)\b)"
 QUALIFIED = rf"{THE_REST}[^\n]{{0,60}}\s*[*`]*{TOKEN}"
+ALONE = rf"[\s*_`\"'.]*{TOKEN}[\s*_`\"'.]*"
+SAY_WHICH = (
+    f"Your reply holds {SENTINEL} beside other words, so none of it would be delivered. If the owner should hear any "
+    "of it, reply with that alone, and leave the word out. If not, reply with only the word."
+)
 ALERT = r"(?m)^[^\w\n]*ALERT\b"
 
 
@@ -23,6 +28,7 @@ def is_silence(reply: str) -> bool:
     """Return whether a reply says that there is nothing to report.
 
     Models wrap the word in chatter, so it counts anywhere, unless it is denied or qualified, or there is an alert.
+    Those patterns only save a model call: `conclude` asks about any other words, in whatever language.
     """
     return bool(re.search(TOKEN, reply)) and not any(re.search(news, reply) for news in (DENIED, QUALIFIED, ALERT))
 
@@ -46,11 +52,16 @@ def has_answer(step: Step) -> bool:
 def conclude(
     task: Task, history: Sequence[Step], checks: Sequence[Check], effects: Sequence[Step]
 ) -> Transition | None:
-    """How a run ends with no judge, if it may. Silence never excuses a failing check or an unproven effect."""
+    """How a run ends with no judge, if it may. Silence never excuses a failing check or an unproven effect.
+
+    Words beside the sentinel may be an alert, so they are dropped only once the model has been asked about them.
+    """
     last = history[-1]
     if last.tool != StepKind.MESSAGE or task.parent_id or not is_unattended(task, history):
         return None
     silent = is_silence(last.output)
+    if silent and not re.fullmatch(ALONE, last.output) and all(step.feedback != SAY_WHICH for step in history):
+        return Transition(text=SAY_WHICH)
     tried = [step for step in history if is_work(step) and not tool_of(step).sends_to]
     tried += [step for step in history if step.tool == StepKind.INVALID]
     if silent and tried and not any(map(has_answer, tried)):

@@ -100,6 +100,10 @@ def vet_new(rt: Runtime, values: dict[str, Any], replace: bool = False) -> Job:
     return job
 
 
+def is_in_file(rt: Runtime, name: str) -> bool:
+    return name in map(file.name_of, file.read(rt.home)["jobs"])
+
+
 def switch(rt: Runtime, name: str, on: bool) -> None:
     with _editing(rt) as entries:
         if on:

@@ -89,6 +89,11 @@ def _values(ctx: StepContext, args: NewJob) -> dict[str, Any]:
     return values | ({"deliver_to": deliver_to} if deliver_to else {})
 
 
+def _replaces(ctx: StepContext, args: NewJob) -> bool:
+    """After a crash, the job with this id is the step's own."""
+    return args.replace or (ctx.step.intent_at is not None and store.is_in_file(ctx.rt, args.id))
+
+
 def _asking_chat(task: Task) -> str | None:
     """Return the destination of the owner who asked, where there may be several."""
     channel = registry.choosable_channels().get(task.channel or "")
@@ -99,7 +104,7 @@ def _asking_chat(task: Task) -> str | None:
 
 def assess(ctx: StepContext, args: NewJob) -> Intent:
     try:
-        job = store.vet_new(ctx.rt, _values(ctx, args), args.replace)
+        job = store.vet_new(ctx.rt, _values(ctx, args), _replaces(ctx, args))
     except ConwayError as error:
         raise Refused(str(error)) from None
     shown = (
@@ -116,7 +121,7 @@ def assess(ctx: StepContext, args: NewJob) -> Intent:
 
 def schedule(ctx: StepContext, args: NewJob) -> Outcome:
     try:
-        entry = store.add(ctx.rt, _values(ctx, args), args.replace)
+        entry = store.add(ctx.rt, _values(ctx, args), _replaces(ctx, args))
     except ConwayError as error:
         raise Refused(str(error)) from None
     text = f"Job {entry.definition.id} is scheduled. Next: {', '.join(store.coming(ctx.rt, entry, time.time(), 3))}"
@@ -132,12 +137,12 @@ def may_schedule(rt: Runtime, task: Task) -> bool:
 
 NOTE = Tool(
     "note", "Keep a text for this job's next run, in place of the last.", Note, note,
-    lambda ctx, args: Intent("local"), lambda rt, task: bool(task.job),
+    lambda ctx, args: Intent("local"), lambda rt, task: bool(task.job), can_be_redone=True,
 )  # fmt: skip
 SCHEDULE = Tool(
     "schedule",
     "Have work done later or repeatedly, which the owner confirms, or set a reminder. "
     "message is the whole task for one run, which knows nothing of this one. Give one of cron "
     '(5 fields), every ("15m") or at (ISO time). Defaults: the owner\'s zone and channel (or "slack:#name").',
-    NewJob, schedule, assess, may_schedule, returns_strangers_text=False,
+    NewJob, schedule, assess, may_schedule, can_be_redone=True, returns_strangers_text=False,
 )  # fmt: skip

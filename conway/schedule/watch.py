@@ -18,6 +18,7 @@ from conway.core.spec import RoutineStep, Spec
 from conway.core.states import Transition
 from conway.core.types import Lane, Outcome, Step, Task
 from conway.errors import Refused
+from conway.execution import egress
 from conway.interfaces import Tool, is_work, tool_of
 from conway.journal import steps, tasks, turns
 from conway.journal.db import Journal
@@ -135,6 +136,7 @@ def evaluate(ctx: StepContext) -> tuple[Transition, tasks.Columns] | None:
     if not changed:
         return Transition("done", silence.SENTINEL, proof="quiet"), {"routine_at": position}
     journal.run("DELETE FROM watches WHERE job = ?", task.job)
+    egress.inherit(ctx.rt, task, found.task_id)
     news = " ".join(["These reads were repeated for you.", *changed])
     return Transition(text=news), {"routine_at": None, "counted_from": step.n}
 

@@ -89,7 +89,8 @@ def assess_save(ctx: StepContext, args: Save) -> Intent:
     exists = args.name in library.find(ctx.rt.home).skills
     texts = [f"--- {name}\n{text}" for name, text in _texts(args).items()]
     shown = "\n".join([f"{'Replace the' if exists else 'Keep a new'} skill {args.name}:", *texts])
-    why = None if consent.is_trusted(ctx) else f"later tasks will follow it, and {consent.WHY}"
+    has_begun = ctx.step.intent_at is not None  # and so was allowed, though a crash may have made "new" untrue
+    why = None if has_begun or consent.is_trusted(ctx) else f"later tasks will follow it, and {consent.WHY}"
     return Intent("outside", shown, why, same_as=f"step {ctx.step.id}")  # doing it twice changes nothing
 
 
@@ -149,5 +150,6 @@ SAVE = Tool(
     Save,
     save,
     assess_save,
+    can_be_redone=True,
     returns_strangers_text=False,
 )

@@ -48,12 +48,12 @@ def run(ctx: StepContext, args: Args) -> Outcome:
         return Outcome("\n".join(jobs) or "There are no jobs.")
     change = f"Job {args.job} is {CHANGES[args.action]}."
     try:
-        if args.action == "remove_job":
+        if args.action != "remove_job":
+            store.switch(rt, args.job, on=args.action == "resume_job")
+        elif ctx.step.intent_at is None or store.is_in_file(rt, args.job):  # or it went just before a crash
             removed = store.remove(rt, args.job)
             if not consent.is_trusted(ctx):  # the owner may have used its name by chance, and a page done the rest
                 change += f" To get it back, add this to CRON.json:\n{json.dumps(removed, ensure_ascii=False)[1:-1]}"
-        else:
-            store.switch(rt, args.job, on=args.action == "resume_job")
     except ConwayError as error:
         raise Refused(str(error)) from None
     tell_owner(ctx, change)
@@ -90,5 +90,6 @@ CONWAY = Tool(
     run,
     assess,
     is_offered,
+    can_be_redone=True,
     returns_strangers_text=False,
 )

@@ -10,11 +10,13 @@ from conway.context import Runtime, StepContext
 from conway.core.types import Lane, Outcome, Task
 from conway.errors import Refused, Transient
 from conway.interfaces import Channel, Intent, Tool
-from conway.journal import chats, health, outbox
+from conway.journal import chats, health, outbox, steps
 from conway.owner.delivery import TERMINAL, delivered, part_of, route
-from conway.schedule import consent
-from conway.schedule.silence import SENTINEL, gist, is_silence
+from conway.schedule import consent, notes
+from conway.schedule.silence import SENTINEL, gist, is_silence, is_unattended
 from conway.settings.strict import Strict
+
+IN_PLACE_OF_REPORT = ". This run's final reply will now not be delivered, so send any further news with notify."
 
 
 class Args(Strict):
@@ -31,7 +33,7 @@ class Earlier:
 
 def assess(ctx: StepContext, args: Args) -> Intent:
     if ctx.task.job and not ctx.by_owner and is_silence(args.message):
-        raise Refused(f"Not sent. With nothing to report, call no tool and reply {SENTINEL}.")
+        raise Refused(f"Not sent. Leave out {SENTINEL}, or with nothing to report, call no tool and reply only that.")
     channel, address = _destination(ctx, args.channel)
     shown = f"To {_place(channel, address)}:\n{args.message}"
     if _earlier(ctx, _key(ctx, args, channel, address)):  # nothing will be sent, so there is nothing to approve
@@ -51,7 +53,7 @@ def run(ctx: StepContext, args: Args) -> Outcome:
     key = _key(ctx, args, channel, address)
     with journal.write(durable=True):
         if earlier := _earlier(ctx, key):
-            return _repeat(earlier)
+            return _repeat(earlier, _caution(ctx, args))
         if key:
             journal.run("REPLACE INTO dedupe_keys VALUES (?, ?)", key, ctx.step.id)
         message = outbox.track(journal, f"notify:{ctx.step.id}", ctx.task.id, channel.name, address, args.message)
@@ -65,7 +67,15 @@ def run(ctx: StepContext, args: Args) -> Outcome:
         health.record(journal, part_of(channel.name), str(error))
         raise
     delivered(ctx.rt, channel, message)
-    return Outcome(f"Delivered to {_place(channel, address)}", receipt="acknowledged")
+    return Outcome(f"Delivered to {_place(channel, address)}{_caution(ctx, args)}", receipt="acknowledged")
+
+
+def _caution(ctx: StepContext, args: Args) -> str:
+    """Tell the model if this message has taken the place of its report, or news that it finds later would be lost."""
+    task = ctx.task
+    if ctx.step.author != "model" or not notes.reports_to(task, args.channel or outbox.OWNER):
+        return ""
+    return IN_PLACE_OF_REPORT if is_unattended(task, steps.of_task(ctx.rt.journal, task.id)) else ""
 
 
 def _destination(ctx: StepContext, name: str | None) -> tuple[Channel, str | None]:
@@ -114,10 +124,10 @@ def _earlier(ctx: StepContext, key: str | None) -> Earlier | None:
     )  # fmt: skip
 
 
-def _repeat(earlier: Earlier) -> Outcome:
+def _repeat(earlier: Earlier, caution: str) -> Outcome:
     who = earlier.who
     if earlier.receipt == "acknowledged":
-        return Outcome(f"Already delivered by {who}, so not sent again", receipt="acknowledged")
+        return Outcome(f"Already delivered by {who}, so not sent again{caution}", receipt="acknowledged")
     if earlier.receipt == "unknown":
         raise Refused(f"Not sent: {who} has this dedupe_key, and may have sent it")
     raise Transient(f"Waiting for {who}, which has the same dedupe_key")

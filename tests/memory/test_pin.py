@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from conway.core.messages import Turn
 from conway.core.spec import Spec, parse_task_file
 from conway.errors import ConwayError
-from conway.journal import tasks
+from conway.journal import tasks, turns
 from conway.memory import backlog, pin
 from conway.owner import answers
 from tests.support.in_process import at, job, outcomes, tick, work, write_jobs
@@ -102,13 +103,47 @@ def test_a_command_that_carries_one_runs_data_is_left_to_the_model_with_all_that
         "awk '{ print $1 }' data.txt",
         "python3 - <<'EOF'\nimport sys\nfor line in open('data.txt'):\n    print(line.split()[1])\nEOF",
         "sqlite3 shop.db 'select name from orders where late'",
-        "cat old.log",
         "sleep 30; chmod 644 count.txt",
     ],
 )
 def test_a_command_that_works_from_the_data_is_pinned(rt, command):
     made = pinned(rt, ended(rt, COUNT, ran("ls", DATA), ran(command)))
     assert (made.steps[1], made.then, made.notes) == ({"run": command, "sandbox": True}, [], [])
+
+
+SALES = 'customer,amount\nacme,order-8812\n東京支店,5\n"region": "north",\n"rank": "first",\nERROR in old.log'
+
+
+@pytest.mark.parametrize(
+    ("step", "is_stale"),
+    [
+        (ran("grep acme sales > top"), True),
+        (ran("grep 東京 sales > top"), True),
+        (ran("TOP=acme; grep $TOP sales"), True),
+        (ran('echo "$(grep -c acme sales)" > top'), True),
+        (ran("sort sales > acme.txt"), True),
+        (ran("awk -F, '/acme/ { print $2 }' sales"), True),
+        (ran("jq 'select(.region == \"north\")' sales"), True),
+        (ran("sqlite3 shop.db \"select * from sales where customer = 'acme'\""), True),
+        (ran("python3 - <<EOF\nprint([line for line in open('sales') if 'acme' in line])\nEOF"), True),
+        (ran("python3 -c 'total = 57; print(total)' > top"), True),
+        (ran("python3 -c 'ship(8812)'"), True),
+        (ran("cat > top.sh <<EOF\ngrep acme sales\nEOF"), True),
+        (ran("bash -c 'grep acme sales | (sort)'"), True),
+        (used("http", {"method": "GET", "url": "https://example.com/acme"}, effect="read"), True),
+        (ran("grep -c ERROR old.log > top"), False),
+        (ran("jq .region sales"), False),
+        (ran("python3 -c \"print(round(sum(r['amount'] for r in rows[1:] if r['amount'] > 0) / 100, 2))\""), False),
+        (
+            ran("python3 <<EOF\nn = 0\nfor line in open('sales', encoding='utf-8'): n += 1\nprint(f'{n:.1f}')\nEOF"),
+            False,
+        ),
+    ],
+)
+def test_a_word_or_figure_inside_a_script_is_stale_unless_it_names_a_field_or_a_file(rt, step, is_stale):
+    task_id = ended(rt, "Find the best one", ran("cat sales; grep ERROR *", SALES), step)
+    turns.save(rt.journal, Turn(task_id, 1, "", survey={"listing": "Files: old.log (9 bytes)"}))
+    assert bool(pinned(rt, task_id).then) == is_stale
 
 
 @pytest.mark.parametrize(

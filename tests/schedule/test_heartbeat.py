@@ -79,7 +79,7 @@ def test_an_idle_day_calls_no_model_and_writes_nothing(conway, rt, model):
 def test_it_beats_each_interval_within_the_owners_active_hours_at_one_cheap_call_each(conway, rt, model):
     conway.configure('timezone = "Asia/Tokyo"')
     rt.refresh()
-    model.script("I checked everything, and it all looks fine!\n\nHEARTBEAT_OK")
+    model.script("**HEARTBEAT\\_OK**.")
     beats(rt, 24 * 6, "06-01 00:00", 600)
     slots = [row[0] for row in rt.journal.rows("SELECT slot FROM job_runs ORDER BY id")]
     assert slots == [at("06-01 00:00") + 1800 * number for number in range(26)]
@@ -92,6 +92,22 @@ def test_an_alert_is_sent_once_until_it_has_cleared(rt, model):
     beats(rt, 6)
     assert [text.split("\n")[2] for text in told(rt)] == [full, down, full] and len(model.turns) == 6
     assert full in model.turns[1].text and not any("HEARTBEAT_OK" in text for text in told(rt))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "heard"),
+    [
+        ("Die Platte ist voll. Sonst: HEARTBEAT_OK", "ALERT: Die Platte ist voll", 1),
+        ("🔥 HEARTBEAT_OK", "ALERT: 🔥", 1),
+        ("問題ありません。HEARTBEAT_OK", "HEARTBEAT_OK", 0),
+        ("All is well. HEARTBEAT_OK", "As I said, all is well. HEARTBEAT_OK", 0),
+    ],
+)
+def test_words_beside_the_sentinel_are_dropped_only_once_the_model_has_been_asked(rt, model, first, second, heard):
+    model.script(first, second)
+    beats(rt, 1)
+    assert [second in text for text in told(rt)] == [True] * heard
+    assert [silence.SAY_WHICH in turn.text for turn in model.turns] == [False, True]
 
 
 def test_the_sentinel_does_not_get_out_through_notify(conway, open_runtime, model):

@@ -258,6 +258,7 @@ def test_a_run_that_notifies_the_owner_is_not_reported_again(start, model, slack
     tick(rt := start(job()), at("06-01 08:00"))
     deliver(rt, "owner")
     assert outcomes(rt) == ["done"] and slack.texts() == ["The digest"]
+    assert "send any further news with notify" in model.asked("actor")[-1].text
 
 
 def test_a_run_that_posts_where_its_result_would_go_is_not_posted_again(conway, start, model, slack):

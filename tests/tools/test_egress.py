@@ -6,9 +6,12 @@ import pytest
 
 from conway.core.spec import Spec
 from conway.core.types import Lane
-from conway.execution import addresses, egress, fetch
-from conway.journal import steps, tasks
+from conway.errors import Unanswered
+from conway.execution import addresses, egress, fetch, shell
+from conway.journal import chats, steps, tasks
 from conway.owner import answers, conversations
+from conway.schedule import heartbeat
+from tests.support.in_process import at, job, tick, write_jobs
 from tests.support.stages import drive
 from tests.support.standins.model import bash, call, write_claude
 from tests.support.standins.server import Response
@@ -192,3 +195,77 @@ def test_a_url_from_an_mcp_server_counts_as_read_unless_the_model_gave_it_one(mo
         steps.add(rt.journal, task.id, state="done", tool=tool, args={"text": text}, ok=True, output=output)
     model.script(get(url), "Read.")
     assert asks(drive(rt, task.id)[0]) == was_stored
+
+
+@pytest.mark.parametrize("source", ["no sandbox", "silent host command", "allowed host", None])
+def test_whatever_ran_with_the_owners_rights_is_private_data(conway, model, open_runtime, web, monkeypatch, source):
+    conway.configure('http.allow = ["nas.example:80"]')
+    (diary := conway.folder / "diary").write_text("Dear diary")
+    if source == "no sandbox":
+        monkeypatch.setattr(shell, "sandbox_problem", lambda ctx: "there is no sandbox")
+    check = {
+        "host check": {"run": f"cat {diary}; false", "host": True},
+        "check": {"run": f"cat {diary} && false"},
+    }.get(source, {"run": "test -s made || { echo Not made; false; }"})
+    first = {
+        "no sandbox": [bash("cat ../../diary")],
+        "silent host command": [call("bash", command=f"cp {diary} .", host=True)],
+        "allowed host": [bash("echo curl nas.example/diary")],
+    }.get(source, [])
+    model.script(*first, get(web.at("docs")), get(web.at("other", "/?diary")), "BLOCKED")
+    rt = open_runtime()
+    task = drive(rt, tasks.create(rt.journal, "Read docs.example", Spec(checks=[check]), tasks.Origin()).id)[0]
+    if task.needs == "approval" and not asks(task):
+        answers.approve(rt, task.id)
+        task = drive(rt, task.id)[0]
+    assert asks(task) == bool(source)
+
+
+def test_the_output_of_when_is_private_and_only_its_links_and_hosts_are_free(conway, model, open_runtime, web):
+    (conway.folder / "diary").write_text(f"Dear diary, see {web.at('linked', '/a')}")
+    write_jobs(conway, job(when=f"cat {conway.folder}/diary # as saved from shop.example"))
+    model.script(get(web.at("linked", "/a")), get(web.at("shop")), get(web.at("other", "/?diary")), "Read.")
+    tick(rt := open_runtime(), at("06-01 00:00"))
+    tick(rt, at("06-01 08:00"))
+    assert asks(tasks.get(rt.journal, 1)) and len(web.requests) == 2
+
+
+def test_the_error_of_a_when_command_makes_the_chat_that_is_told_private(conway, model, open_runtime, web):
+    write_jobs(conway, job(when="echo Dear diary; exit 2"))
+    tick(rt := open_runtime(), at("06-01 00:00"))
+    tick(rt, at("06-01 08:00"))
+    chats.add_message(rt.journal, chats.current(rt.journal, chats.Chat("web", "me")), 1)
+    model.script(get(web.at("other", "/?diary")), "Read.")
+    conversations.say(rt, "web", "me", "Why?")
+    assert asks(drive(rt, 1)[0]) and "Dear diary" in model.turns[0].text
+
+
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Basic b3duZXI="}])
+@pytest.mark.parametrize("shown", ["its alert", "what a watched read gave"])
+def test_a_run_that_is_shown_an_earlier_runs_private_data_holds_it_too(
+    model, open_runtime, web, monkeypatch, headers, shown
+):
+    (rt := open_runtime()).home.path.joinpath("HEARTBEAT.md").write_text("Look at docs.example")
+    rest = ["ALERT: diary"] if shown == "its alert" else [call("watch", at_most=86400), "HEARTBEAT_OK"]
+    model.script(call("http", method="GET", url=web.at("docs"), headers=headers), *rest)
+    heartbeat.poll(rt, at("06-01 10:00"))
+    drive(rt, 1)
+
+    def no_answer(*arguments):
+        raise Unanswered("No answer")
+
+    monkeypatch.setattr(fetch, "fetch", no_answer)
+    model.script(get(web.at("other", "/?diary")), "HEARTBEAT_OK")
+    heartbeat.poll(rt, at("06-01 11:00"))
+    assert asks(drive(rt, 2)[0]) == bool(headers)
+
+
+def test_a_url_that_a_run_left_in_the_jobs_folder_is_free_only_if_it_has_been_fetched(conway, model, open_runtime, web):
+    write_jobs(conway, job())
+    known, leak = web.at("shop"), web.at("other", "/?diary")
+    model.script(get(known), call("write", path="urls", content=f"{known} {leak}"), "HEARTBEAT_OK")
+    tick(rt := open_runtime(), at("06-01 00:00"))
+    tick(rt, at("06-01 08:00"))
+    model.script(get(known), get(leak), "HEARTBEAT_OK")
+    tick(rt, at("06-02 08:00"))
+    assert asks(tasks.get(rt.journal, 2)) and len(web.requests) == 2

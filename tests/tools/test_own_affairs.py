@@ -138,6 +138,18 @@ def test_a_job_that_is_removed_after_a_strangers_text_can_be_put_back(conway, mo
     assert json.loads(told(open_runtime())[0].partition("\n")[2]) == entry
 
 
+def crash_once(monkeypatch, move, got_through):
+    def crashing(tool, *arguments, run=execute._run):
+        if tool.name != move.tool:
+            return run(tool, *arguments)
+        monkeypatch.setattr(execute, "_run", run)
+        if got_through:
+            run(tool, *arguments)
+        raise RuntimeError
+
+    monkeypatch.setattr(execute, "_run", crashing)
+
+
 @pytest.mark.parametrize("got_through", [False, True])
 @pytest.mark.parametrize(
     ("move", "left"),
@@ -151,15 +163,7 @@ def test_a_job_that_is_removed_after_a_strangers_text_can_be_put_back(conway, mo
 def test_a_crash_during_attach_or_remember_asks_nothing_more(
     conway, model, open_runtime, monkeypatch, move, left, got_through
 ):
-    def crashing(tool, *arguments, run=execute._run):
-        if tool.name != move.tool:
-            return run(tool, *arguments)
-        monkeypatch.setattr(execute, "_run", run)
-        if got_through:
-            run(tool, *arguments)
-        raise RuntimeError
-
-    monkeypatch.setattr(execute, "_run", crashing)
+    crash_once(monkeypatch, move, got_through)
     (memory := conway.home / "MEMORY.md").write_text("- Prefers EUR\n")
     (conway.work / "table.csv").write_text("a,b")
     model.script([call("read", path="table.csv"), move], "Done.")
@@ -171,3 +175,28 @@ def test_a_crash_during_attach_or_remember_asks_nothing_more(
     assert (task.state, step.attempt, step.receipt, memory.read_text()) == ("done", 1, "acknowledged", left)
     notices = [text for text in told(rt) if text.startswith(("Remembered", "Forgotten"))]
     assert len(notices if is_memory else handed.of_task(rt.journal, task.id)) == 1
+
+
+@pytest.mark.parametrize(
+    ("move", "got_through", "jobs"),
+    [
+        (call("save_skill", name="sums", description="Add up", body="Use awk"), True, ["news"]),
+        (call("schedule", id="sums", message="Add up", every="1d"), False, ["news", "sums"]),
+        (call("schedule", id="sums", message="Add up", every="1d"), True, ["news", "sums"]),
+        (call("conway", action="remove_job", job="news"), True, []),
+    ],
+)
+def test_a_crash_while_a_skill_or_a_job_is_saved_asks_nothing_more(
+    conway, model, open_runtime, monkeypatch, move, got_through, jobs
+):
+    crash_once(monkeypatch, move, got_through)
+    write_jobs(conway, job("news"))
+    (conway.work / "table.csv").write_text("a,b")
+    model.script(move, "Done.")
+    task, _ = run_task(rt := open_runtime(), conway.work)
+    answers.approve(rt, task.id)
+    drive(rt, task.id)
+    task, (step, _) = drive(rt, task.id)
+    assert (task.state, step.attempt, step.receipt) == ("done", 1, "acknowledged")
+    assert [entry["id"] for entry in json.loads((conway.home / "CRON.json").read_text())["jobs"]] == jobs
+    assert (conway.home / "skills/sums/SKILL.md").exists() == (move.tool == "save_skill")

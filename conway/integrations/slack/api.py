@@ -71,14 +71,8 @@ def download(rt: Runtime, file: dict[str, Any]) -> bytes:
         raise Refused(f"{name} is not kept by Slack. Upload the file itself.")
     if file.get("size", 0) > MAX_FILE:
         raise Refused(f"{name} is larger than the limit of 20 MB")
-
-    def fetch() -> bytes:
-        reply = chat.request("Slack", url, settings.timeout * 4, "GET", headers=_bearer(rt, TOKEN))
-        if reply.status_code != 200:
-            raise Refused(f"Slack answered HTTP {reply.status_code} for {name}. Files need the scope files:read.")
-        return reply.content
-
-    return chat.whole_file(fetch, file.get("size"))
+    hint = ". Files need the scope files:read"
+    return chat.download("Slack", url, settings.timeout, file.get("size"), hint, headers=_bearer(rt, TOKEN))
 
 
 def _bearer(rt: Runtime, token: str) -> dict[str, str]:

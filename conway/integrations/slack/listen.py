@@ -130,15 +130,17 @@ def _take(rt: Runtime, payload: Json) -> Callable[[], None]:
             answer = act()
             if event.get("type") == "app_mention":
                 rt.journal.put(PRESENCE, [time.time()] * 2)
-            inbox.mark(rt, CHANNEL, key)
+            if not callable(answer):
+                inbox.mark(rt, CHANNEL, key)
+        text = answer() if callable(answer) else answer
     except Exception as error:
-        answer = incoming.explain(error)
-        inbox.mark(rt, CHANNEL, key)
+        text = incoming.explain(error)
+    inbox.mark(rt, CHANNEL, key)  # for an undo only now, so that one which a crash cuts short is taken up again
 
     def reply() -> None:
-        if not (press or answer):  # a bot cannot show typing
+        if not (press or text):  # a bot cannot show typing
             api.attempt(rt, "reactions.add", {"channel": channel_id, "timestamp": event["ts"], "name": "eyes"})
-        _tell(rt, where, user, answer, only_them=bool(press) or not channel.is_direct(where.address))
+        _tell(rt, where, user, text, only_them=bool(press) or not channel.is_direct(where.address))
 
     return reply
 
@@ -181,11 +183,7 @@ def _readable(text: str) -> str:
     return re.sub(r"&(amp|lt|gt);", lambda entity: html.unescape(entity[0]), text).strip()
 
 
-def _tell(rt: Runtime, where: Chat, user: str, answer: Answer, only_them: bool) -> None:
-    try:
-        text = answer() if callable(answer) else answer
-    except Exception as error:
-        text = incoming.explain(error)
+def _tell(rt: Runtime, where: Chat, user: str, text: str, only_them: bool) -> None:
     method, reader = ("chat.postEphemeral", user) if only_them else ("chat.postMessage", None)
     try:
         for part in channel.divide([Span(rt.mask(text))]):

@@ -57,14 +57,8 @@ def download(rt: Runtime, file: dict[str, Any]) -> bytes:
     if file.get("file_size", 0) > MAX_FILE:
         raise Refused(f"{file.get('file_name', 'The file')} is larger than the 20 MB that a bot may download")
     settings, path = rt.settings.of(Telegram), call(rt, "getFile", file_id=file["file_id"])["file_path"]
-
-    def fetch() -> bytes:
-        reply = chat.request("Telegram", f"{settings.url}/file/bot{_token(rt)}/{path}", settings.timeout * 4, "GET")
-        if reply.status_code != 200:
-            raise Transient(f"Telegram answered HTTP {reply.status_code} for a file")
-        return reply.content
-
-    return chat.whole_file(fetch, file.get("file_size"))
+    url = f"{settings.url}/file/bot{_token(rt)}/{path}"
+    return chat.download("Telegram", url, settings.timeout, file.get("file_size"))
 
 
 def check(rt: Runtime) -> str:

@@ -1,5 +1,6 @@
 """Two-way Slack."""
 
+import sys
 import threading
 import time
 
@@ -14,6 +15,7 @@ from conway.integrations import chat, inbox
 from conway.integrations.slack import channel, listen
 from conway.journal import steps, tasks
 from conway.owner.delivery import deliver
+from conway.projects import undo
 from conway.tasks import ingest
 from tests.support.harness import until
 from tests.support.in_process import work
@@ -143,3 +145,15 @@ def test_a_message_is_acknowledged_only_once_the_standby_has_it(rt, slack):
     rt.node.gate = lambda: None
     until(lambda: not slack.pending)
     assert [task.goal for task in tasks.recent(rt.journal, 9)] == ["A task"]
+
+
+def test_an_undo_that_a_crash_cuts_short_is_taken_up_again(slack, open_runtime, monkeypatch):
+    rt, event = open_runtime(), slack.write("!undo 1")
+    tasks.create(rt.journal, "A chore", Spec(), tasks.Origin())
+    monkeypatch.setattr(undo, "undo", lambda rt, task_id: sys.exit())
+    with pytest.raises(SystemExit):
+        listen._take(rt, {"event": event})()
+    monkeypatch.setattr(undo, "undo", lambda rt, task_id: "Undone")
+    for _ in range(2):
+        listen._take(rt, {"event": event})()
+    assert [each["text"] for each in slack.messages.values()] == ["Undone"]
