@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urljoin
 
 from conway.context import Runtime, StepContext
-from conway.core.spec import SHELL_TOOL
 from conway.core.types import OWNER_WORDS, Lane, Step, StepKind, Task
 from conway.errors import Refused
 from conway.execution import shell, start_of_work
@@ -152,15 +151,12 @@ def _holds_private_data(rt: Runtime, root: Task) -> bool:
     sql = "SELECT 1 FROM steps WHERE task_id = ? AND author = 'owner' AND (effect = 'outside' OR instr(output, ?))"
     if journal.value(sql, root.id, ATTACHED):
         return True
-    sql = (
-        "SELECT tool, coalesce(args ->> 'command', args ->> 'url', '') FROM tasks JOIN steps ON task_id = tasks.id "
-        "WHERE root_id = ?1 AND receipt IS NOT 'rejected' AND (tool = ?2 OR instr(tool, '__'))"
-    )
-    calls = journal.rows(sql, root.id, SHELL_TOOL)
-    # A command and a browser go through the proxy, which lets them reach an allowed host at a private address.
-    if any(is_named(re.sub(r":\d+$", "", host), str(text)) for host in rt.settings.http.allow for _, text in calls):
-        return True
-    servers = {tool.partition("__")[0] for tool, _ in calls if tool != SHELL_TOOL}
+    called = "FROM tasks JOIN steps ON task_id = tasks.id WHERE root_id = ? AND receipt IS NOT 'rejected'"
+    commands = journal.value(f"SELECT group_concat(args ->> 'command', ' ') {called}", root.id) or ""
+    if any(is_named(re.sub(r":\d+$", "", host), commands) for host in rt.settings.http.allow):
+        return True  # the proxy lets a command reach such a host at a private address
+    tools = journal.rows(f"SELECT tool {called}", root.id)
+    servers = {tool.partition("__")[0] for (tool,) in tools if "__" in (tool or "")}
     if any(not journal.get(f"mcp:{name}", {}).get("browser") for name in servers):  # a browser has no logins
         return True
     listings = [turn.survey.get("listing", "") for turn in turns.of_task(journal, root.id)[:1]]
