@@ -11,7 +11,7 @@ from conway.core.types import Check
 from conway.errors import Refused, Unanswered
 from conway.execution import egress, shell, snapshot, start_of_work, workdir
 from conway.execution.process import Finished
-from conway.journal import checks, steps
+from conway.journal import checks, steps, tasks
 from conway.projects import store
 from conway.tools import http, named_commands
 from conway.util.text import clip
@@ -87,10 +87,14 @@ def _run(ctx: StepContext, check: Check, first: bool) -> None:
         passed, output = None, f"{why}. {MOVED}"
     columns = checks.Columns(passed=passed, output=clip(output, 4000), place=place, fresh=True)
     columns |= checks.Columns(seconds=time.monotonic() - started, ran_at=time.time())
+    known = check.before_output
     if first:
         columns |= checks.Columns(before=passed, before_output=columns["output"])
         if passed is False and place == "host" and _may_move(ctx, check):
-            columns["blind"] = bool(_attempt(ctx, check, "sandbox")[0])
+            passes_there, known = _attempt(ctx, check, "sandbox")
+            columns["blind"] = bool(passes_there)
+    if place == "host" and output.strip() and output != known:  # what the sandbox prints too is nothing private
+        tasks.note_host_output(ctx.rt.journal, ctx.task)
     checks.save(ctx.rt.journal, check, **(columns if passed is None else columns | at_start))
 
 

@@ -197,7 +197,7 @@ def test_a_url_from_an_mcp_server_counts_as_read_unless_the_model_gave_it_one(mo
     assert asks(drive(rt, task.id)[0]) == was_stored
 
 
-@pytest.mark.parametrize("source", ["no sandbox", "silent host command", "allowed host", None])
+@pytest.mark.parametrize("source", ["host check", "check", "no sandbox", "silent host command", "allowed host", None])
 def test_whatever_ran_with_the_owners_rights_is_private_data(conway, model, open_runtime, web, monkeypatch, source):
     conway.configure('http.allow = ["nas.example:80"]')
     (diary := conway.folder / "diary").write_text("Dear diary")
