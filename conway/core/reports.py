@@ -14,8 +14,8 @@ PROOFS = {
     "receipt": "each outside effect was acknowledged",
     "judge": "the judge accepted the answer",
     "steps": "every step succeeded",
-    "quiet": "none was needed, as there was nothing to report",
-    "alert": "none, as the heartbeat's alerts are not judged",
+    "quiet": "there was nothing to report, so nothing to prove",
+    "alert": "it is an alert of the heartbeat, which is not judged",
     "owner": "you accepted it",
 }
 

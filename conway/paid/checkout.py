@@ -20,7 +20,7 @@ from conway.paid.request import Ask, Declined, busy, unbase64
 from conway.paid.sales import Invoice, Payment, Sale
 from conway.paid.terms import TIMEOUT, Terms, sats_in_usd, terms
 
-MAX_WAIT = 30
+MAX_WAIT = 30  # seconds, for a free slot
 
 
 @dataclass(frozen=True)
@@ -135,47 +135,47 @@ class Checkout:
         sales.offer(journal, invoice)
         return invoice
 
-    def sell(self, ask: Ask, proof: PaymentCredential) -> Sale:
-        sale = self._admit(ask, proof)
+    def sell(self, ask: Ask, credential: PaymentCredential) -> Sale:
+        sale = self._admit(ask, credential)
         if sale and sale.answer:
             return sale
         if not self._slots.acquire(timeout=MAX_WAIT):
             raise busy()
-        self._serving.add(proof.claim)
+        self._serving.add(credential.claim)
         try:
             backends = self.backends()
             if not (sale and sale.receipt):
-                assert isinstance(proof.shown, usdc.Transfer)
-                sale = self._collect(backends, ask, proof.shown, sale)
+                assert isinstance(credential.shown, usdc.Transfer)
+                sale = self._collect(backends, ask, credential.shown, sale)
             answer = self._answerer.answer(backends.terms, sale, ask.query)
         finally:
-            self._serving.discard(proof.claim)
+            self._serving.discard(credential.claim)
             self._slots.release()
         with suppress(Transient):
             self.rt.node.gate()  # so that a standby repeats the answer and not the call. The buyer gets it either way.
         return replace(sale, answer=answer)
 
-    def _admit(self, ask: Ask, proof: PaymentCredential) -> Sale | None:
+    def _admit(self, ask: Ask, credential: PaymentCredential) -> Sale | None:
         """The payment's sale, if it has one by now. Lightning money has moved already, so it is claimed at once."""
-        sale = sales.find(self.rt.journal, proof.claim)
-        if sale is None and not isinstance(proof.shown, usdc.Transfer):
-            self._redeem(ask, proof, proof.shown)
-            return sales.find(self.rt.journal, proof.claim)
-        if sale and (sale.proof, sale.question) != (proof.digest, ask.question):
+        sale = sales.find(self.rt.journal, credential.claim)
+        if sale is None and not isinstance(credential.shown, usdc.Transfer):
+            self._redeem(ask, credential, credential.shown)
+            return sales.find(self.rt.journal, credential.claim)
+        if sale and (sale.proof, sale.question) != (credential.digest, ask.question):
             raise Declined(402, "duplicate_settlement")
         return sale
 
-    def _redeem(self, ask: Ask, proof: PaymentCredential, shown: l402.Credential | PaymentPayload) -> None:
+    def _redeem(self, ask: Ask, credential: PaymentCredential, shown: l402.Credential | PaymentPayload) -> None:
         """Redeem a payment, even while sales are stopped, so that it does not expire unclaimed."""
         rt = self.rt
-        invoice = sales.offered(rt.journal, proof.digest)
+        invoice = sales.offered(rt.journal, credential.digest)
         if isinstance(shown, l402.Credential):
             invoice = l402.verify(shown, invoice, ask.question)
         else:
             actual = lnbtc.request_hash("POST", rt.settings.paid.url, ask.body)
             invoice = lnbtc.verify(shown.accepted, invoice, actual, time.time())
         gross = sats_in_usd(rt.settings.paid, invoice.sats)
-        payment = Payment(proof.claim, "lightning", ask.question, proof.digest, None, invoice.sats, gross)
+        payment = Payment(credential.claim, "lightning", ask.question, credential.digest, None, invoice.sats, gross)
         sales.redeem(rt.journal, invoice, payment, lnbtc.receipt(invoice), rt.today())
         self._offers.give_back(ask.client)
 

@@ -11,7 +11,7 @@ from conway.paid.sales import Invoice
 from conway.paid.terms import TIMEOUT
 
 NETWORKS = {"bc": "lnbtc:000000000019d6689c085ae165831e93", "tb": "lnbtc:000000000933ea01ad0ee984209779ba"}
-SKEW = 60
+SKEW = 60  # seconds by which two clocks may differ
 
 
 def request_hash(method: str, url: str, body: bytes) -> str:
@@ -58,9 +58,7 @@ def payment_hash(payment: PaymentPayload) -> str:
 
 
 def verify(accepted: PaymentRequirements, invoice: Invoice | None, actual_hash: str, now: float) -> Invoice:
-    """Check a Lightning payment.
-
-    `invoice` is the one that Conway issued for the preimage's hash, and checked then.
+    """Check a Lightning payment against `invoice`, the one that Conway issued for the preimage's hash.
 
     Trusting the node's signature instead would let any other user of a shared node write invoices to itself.
     """

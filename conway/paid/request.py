@@ -36,6 +36,7 @@ class Ask:
 
     @property
     def question(self) -> str:
+        """The query's hash, which is all that the journal keeps of it."""
         return digest(self.query.encode())
 
 

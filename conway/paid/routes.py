@@ -57,12 +57,12 @@ class Endpoint:
         try:
             ask = await _read(request, self.checkout.rt.settings.paid.max_query_bytes)
             try:
-                proof = read_credential(
+                credential = read_credential(
                     request.headers.get("payment-signature"), request.headers.get("authorization", "")
                 )
-                if proof is None:
+                if credential is None:
                     raise Declined(402, "Payment required")
-                sale = await self._buy(ask, proof)
+                sale = await self._buy(ask, credential)
             except Declined as refusal:
                 if refusal.status not in (401, 402):
                     raise
@@ -72,14 +72,16 @@ class Endpoint:
         receipt = base64.b64encode(json.dumps(sale.receipt).encode()).decode()
         return JSONResponse(sale.answer, headers={"PAYMENT-RESPONSE": receipt, **NO_STORE})
 
-    async def _buy(self, ask: Ask, proof: PaymentCredential) -> Sale:
+    async def _buy(self, ask: Ask, credential: PaymentCredential) -> Sale:
         # Copies of one payment wait here, holding no thread, and then find the first one's answer.
-        async with self._turns.setdefault(proof.claim, asyncio.Lock()):
+        async with self._turns.setdefault(credential.claim, asyncio.Lock()):
             if self._buying >= BACKLOG:
                 raise busy()
             self._buying += 1
             try:
-                return await asyncio.get_running_loop().run_in_executor(self._sales, self.checkout.sell, ask, proof)
+                return await asyncio.get_running_loop().run_in_executor(
+                    self._sales, self.checkout.sell, ask, credential
+                )
             finally:
                 self._buying -= 1
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from conway.journal.db import Journal
 
-KEEP_INVOICES = 3600
+KEEP_INVOICES = 3600  # seconds
 
 DAYS = """
 SELECT day, sum(calls) AS calls, sum(sats) AS sats, round(total(usdc) / 1e6, 6) AS usdc,
@@ -22,12 +22,12 @@ FROM (
 
 @dataclass(frozen=True)
 class Payment:
-    claim: str
-    rail: str
-    question: str
-    proof: str
+    claim: str  # the same for every spelling of one payment
+    rail: str  # usdc or lightning
+    question: str  # the query's hash
+    proof: str  # the hash of what the buyer showed
     payer: str | None
-    amount: int
+    amount: int  # in millionths of a dollar, or in sats
     gross_usd: float
 
 

@@ -12,7 +12,8 @@ from conway.journal import checks, steps, tasks
 from conway.projects import branch
 from conway.util.text import one_line
 
-NO_CHANGE = "Task {} changed no file."
+NO_CHANGE = "The model changed no file in task {}."
+UNRECORDED = "A routine's steps take no snapshot, so what they changed cannot be shown or undone."
 MAX_NAMED = 20
 
 
@@ -26,7 +27,8 @@ class _OwnersRequest(StepContext):
 def diff(rt: Runtime, task_id: int) -> str:
     """Return what the model changed in a task and its sub-tasks, as a unified diff."""
     task = _root(rt, task_id)
-    return rt.mask(_operate(rt, task, "diff") or NO_CHANGE.format(task.id))
+    changes = _operate(rt, task, "diff") or NO_CHANGE.format(task.id)
+    return rt.mask(f"{UNRECORDED}\n{changes}" if _routine_may_have_written(rt, task) else changes)
 
 
 def undo(rt: Runtime, task_id: int) -> str:
@@ -46,6 +48,8 @@ def undo(rt: Runtime, task_id: int) -> str:
             checks.mark_stale(journal, member.id)
     if start_of_work.went_on_without_undo(journal, task):
         lines.append("The steps that you allowed to run without a snapshot are not undone.")
+    if _routine_may_have_written(rt, task):
+        lines.append(UNRECORDED)
     effects = steps.outside_effects(journal, [member.id for member in family])
     if lasting := [_effect(step) for step in effects if step.receipt != "rejected"]:
         lines += ["These acted outside the sandbox, and cannot be taken back:", *_listed(lasting)]
@@ -68,6 +72,10 @@ def _root(rt: Runtime, task_id: int) -> Task:
     if task.parent_id:
         raise ConwayError(f"Task {task.id} is a sub-task, and its changes belong to task {task.root_id}.")
     return task
+
+
+def _routine_may_have_written(rt: Runtime, task: Task) -> bool:
+    return any(step.intent_at and step.author in ("owner", "pinned") for step in steps.of_task(rt.journal, task.id))
 
 
 def _operate(rt: Runtime, task: Task, operation: str, **args: Any) -> Any:

@@ -16,8 +16,6 @@ from conway.web import pages
 from conway.web.visit import Visit
 
 log = logging.getLogger(__name__)
-
-
 MARKS = {"right": True, "wrong": False, "unmark": None}
 # These answers' own words say how the task stands, which is soon untrue.
 NOTICES = {"retry": "You retried task {}.", "reply": "You answered task {}.", "cancel": "You cancelled task {}."}

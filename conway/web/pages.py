@@ -25,7 +25,7 @@ DAYS = 30
 
 
 def home(visit: Visit, problem: str = "") -> Response:
-    """Render the task list. `problem` says why the task in the form was refused."""
+    """Render the home page. `problem` says why the task in the form was refused."""
     rt, journal = visit.rt, visit.rt.journal
     # Tasks that a spent day or a missing key holds back are queued, and the first tells why.
     held = journal.value(
@@ -140,7 +140,7 @@ def health(visit: Visit) -> Response:
     pair = found["failover"]
     is_covered = not pair or pair["armed"] or (pair["role"] == "standby" and pair["active"])
     problems = {
-        "The loop": None if found["ready"] else "Not taking work",
+        "The worker": None if found["ready"] else "Not taking work",
         "Standby": None if is_covered else pair["summary"],
         **{name: about for name, works, about in remote if not works},
         **found["health"],

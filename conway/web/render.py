@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from conway.context import Runtime
 from conway.core import places, prompts, reports
+from conway.core.spec import SHELL_TOOL
 from conway.core.states import ENDED
 from conway.core.types import Step
 from conway.execution.process import CANCELLED
@@ -28,10 +29,10 @@ def render(rt: Runtime, template: str, /, **values: Any) -> str:
 
 def action(step: Step) -> str:
     """A command as a shell would show it, with its other arguments on the line above."""
-    if "command" not in step.args:
+    if step.tool != SHELL_TOOL or "command" not in step.args:
         return prompts.action(step)
     rest = {name: value for name, value in step.args.items() if name != "command"}
-    return (f"# {json.dumps(rest)}\n" if rest else "") + f"$ {step.args['command']}"
+    return (f"# {json.dumps(rest, ensure_ascii=False)}\n" if rest else "") + f"$ {step.args['command']}"
 
 
 def label(step: Step) -> str:

@@ -95,3 +95,12 @@ def test_retry_after_reads_seconds_and_dates_and_survives_garbage():
 @given(st.text())
 def test_printable_text_has_no_control_but_tab_and_newline(text):
     assert all(c in "\t\n" or not (c < " " or "\x7f" <= c <= "\x9f") for c in printable(text))
+
+
+def test_invisible_letters_are_spelt_out_but_a_flag_stays():
+    def hidden(text):
+        return "".join(chr(0xE0000 + ord(letter)) for letter in text)
+
+    assert printable(f"Likes tea{hidden('hi')}") == r"Likes tea\U000e0068\U000e0069"
+    scotland = "\U0001f3f4" + hidden("gbsct\x7f")
+    assert printable(scotland) == scotland and printable(scotland + hidden("hi"))[1:].isascii()

@@ -245,3 +245,11 @@ def test_new_packages_go_unless_the_owner_has_changed_them(conway, model, work, 
     assert os.listdir(conway.work) == kept and "install or build" not in said
     assert all(f"{name}: you have changed it since" in said for name in kept)
     assert (conway.work / ".venv/pyvenv.cfg").exists() == (kept == [".venv"])
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_a_routine_is_not_said_to_have_changed_nothing(conway, open_runtime, work, is_pinned):
+    task, _ = work(steps=[{"run": "touch made", "sandbox": is_pinned}])
+    rt = open_runtime()
+    assert undo.UNRECORDED in undo.diff(rt, task.id) and undo.UNRECORDED in undo.undo(rt, task.id)
+    assert (conway.work / "made").exists()

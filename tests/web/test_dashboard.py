@@ -16,11 +16,12 @@ from conway.core.proof import quoted
 from conway.core.states import Transition
 from conway.journal import browse, checks, health, marks, steps, tasks
 from conway.replication.failover import control
-from conway.schedule import store
+from conway.schedule import runs, store
 from conway.web import charts, evidence, logins
 from conway.web.render import span
 from tests.support.dashboard import ORIGIN
 from tests.support.harness import KEY, free_port, until
+from tests.support.in_process import job, write_jobs
 from tests.support.past import put_in_state
 
 PAGES = ["/", "/tasks", "/search?q=x", "/jobs", "/jobs/edit", "/trends", "/health", "/chat", "/settings"]
@@ -284,7 +285,8 @@ def test_a_forgotten_task_still_has_a_page_and_no_search_finds_it(site, conway):
 
 
 def test_health_shows_the_standby_and_each_remote_worker(site, conway, monkeypatch):
-    assert "None is set up" in site.get("/health").text
+    page = site.get("/health").text
+    assert "None is set up" in page and "flower.enabled" in page and "in Flower</a>" not in page
     pair = {"role": "primary", "active": True, "epoch": 3, "armed": False, "lease_s": 12.5, "lag_s": 0.4}
     monkeypatch.setattr(control, "status", lambda home: pair | {"summary": "The standby cannot be reached."})
     port, password = free_port(), "a-made-up-password-for-redis"
@@ -319,6 +321,23 @@ def test_jobs_show_their_next_runs_and_history_and_can_be_run_and_disabled(site)
     assert site.listed(job="brief") == [1]
     page = site.post("/jobs", data=form | {"do": "disable"}).text
     assert f'href="{site.root}/tasks/1"' in page and "Never" in page and not store.get(site.rt, "brief").is_on
+
+
+def test_a_job_says_what_it_is_where_it_reports_and_why_a_run_did_nothing(site, conway):
+    write_jobs(conway, job(deliver_to="slack:#news"), job("bins", payload={"kind": "reminder", "message": "Bins"}))
+    store.sync(site.rt)
+    for slot, outcome in enumerate(("free", "gated")):
+        runs.record(site.journal, "digest", slot, outcome)
+    page = site.get("/jobs").text
+    for words in ("Reminder: Bins", "slack:#news", "so no model was asked", "Last: condition not met"):
+        assert words in page
+
+
+def test_only_the_shell_tools_command_is_shown_as_a_shell_command(site):
+    for args in ({"command": "reboot"}, {"command": "reboot", "host": "db"}):
+        task_id = site.add(step={"state": "unknown", "tool": "ssh__run", "args": args})
+        page = html.unescape(site.get(f"/tasks/{task_id}").text)
+        assert 'ssh__run {"command": "reboot"' in page and "$ reboot" not in page
 
 
 def test_spending_and_earnings_are_told_apart(site):

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from conway.core.spec import SHELL_TOOL
 from conway.core.types import OWNER_WORDS, Check, Step
 from conway.util.text import clip, one_line
 
@@ -18,7 +19,7 @@ def text(name: str) -> str:
 
 def action(step: Step) -> str:
     """Return a step's call on one line, for people and models alike."""
-    if set(step.args) == {"command"}:
+    if step.tool == SHELL_TOOL and set(step.args) == {"command"}:
         return f"$ {step.args['command']}"
     return f"{step.tool} {json.dumps(step.args, ensure_ascii=False)}" if step.args else step.tool or "…"
 
