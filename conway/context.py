@@ -32,16 +32,18 @@ T = TypeVar("T")
 
 
 class Runtime:
-    def __init__(self, home: Home | None = None, guard_writes: bool = True) -> None:
+    def __init__(self, home: Home | None = None, guard_writes: bool = True, config: Config | None = None) -> None:
         """Open a home's settings and journal.
 
         With `guard_writes`, only the active node of a pair may write, and a durable write waits for the standby.
 
         That suits whatever takes the owner's word. The worker and the supervisors use the gate themselves.
+
+        A given `config` stands in for the settings' files until the first `refresh`, which may find them broken.
         """
         self.home = home or Home()
-        self._stamp = self._files_stamp()
-        self.config: Config = load(self.home)
+        self._stamp = [] if config else self._files_stamp()
+        self.config: Config = config or load(self.home)
         self.node: Node = registry.load(registry.NODE)(self, guard_writes)
         self.journal = Journal(self.home, self.mask, self.node)
         self.stopping = threading.Event()

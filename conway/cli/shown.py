@@ -6,10 +6,8 @@ from pathlib import Path
 
 from conway.cli.output import progress
 from conway.context import Runtime
-from conway.core.reports import summary
 from conway.core.types import Task
 from conway.journal import steps
-from conway.owner.answers import Stale
 
 
 def note(rt: Runtime, task: Task) -> None:
@@ -28,6 +26,9 @@ def require(rt: Runtime, task: Task) -> None:
 
     That is so if the terminal showed one that was not answered here, or if a person approves a further step unseen.
     """
+    from conway.core.reports import summary
+    from conway.owner.answers import Stale
+
     if task.state not in ("waiting", "review") or task.needs not in ("approval", "review", "budget"):
         return
     if (path := _path(rt, task)).exists():

@@ -1,19 +1,18 @@
-"""The beat process: one fixed tick, and Flower."""
+"""Celery beat, on a thread of the worker's process. A process of its own would load Celery once more, for 40 MiB."""
 
 from celery import Celery
-from celery.beat import Service
+from celery.beat import EmbeddedService, Scheduler
 
-from conway.daemon import flower
-from conway.settings.load import load
-from conway.supervisor.child import attach
-from conway.tasks import broker
-from conway.util import logs
+from conway.tasks.broker import TICK
 
-if __name__ == "__main__":
-    config = load(attach())
-    logs.configure(config.secrets.mask)
-    app = broker.configure(Celery("conway"), config)
-    service = Service(app)
-    if config.settings.flower.enabled:
-        flower.start(app, config)
-    service.start()
+
+class TickScheduler(Scheduler):  # type: ignore[misc]
+    """Sends the tick at a steady pace. Celery's scheduler would fall silent when the clock is set back."""
+
+    def tick(self) -> float:
+        self.apply_entry(self.schedule["tick"])
+        return TICK
+
+
+def start(app: Celery) -> None:
+    EmbeddedService(app, thread=True, scheduler_cls=TickScheduler).start()

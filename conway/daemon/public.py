@@ -10,8 +10,7 @@ from conway import registry
 from conway.context import Runtime
 from conway.journal import health
 from conway.paid import terms
-from conway.supervisor import ports
-from conway.supervisor.child import attach
+from conway.supervisor.child import attach_to_port
 from conway.util import logs
 
 GRACE = 4  # within what the supervisor allows
@@ -43,7 +42,7 @@ def server(app: Starlette) -> uvicorn.Server:
 
 
 if __name__ == "__main__":
-    rt = Runtime(attach(), guard_writes=False)
+    config, listener = attach_to_port()
+    rt = Runtime(config.home, guard_writes=False, config=config)
     logs.configure(rt.mask)
-    listener = ports.listen(rt.home, "paid", rt.settings.paid.port)
     server(build(rt)).run([listener])

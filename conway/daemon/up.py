@@ -26,7 +26,7 @@ def up(rt: Runtime) -> None:
     """Run until SIGINT, SIGTERM or SIGHUP."""
     if role(rt.home) == "standby":
         raise ConwayError("This is a standby. Start it with `conway standby run`.")
-    supervisor = Supervisor(rt.home, children(rt.config))
+    supervisor = Supervisor(rt.home, children(rt))
     if role(rt.home) or rt.settings.failover.backup_url:
         litestream.program(rt.config)
     stop = _occupy(rt)

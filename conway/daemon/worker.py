@@ -1,4 +1,4 @@
-"""The worker process."""
+"""The worker's process, which also runs beat."""
 
 import logging
 import os
@@ -10,6 +10,7 @@ from contextlib import suppress
 from conway import head_start
 from conway.context import Runtime
 from conway.core.spec import make_spec
+from conway.daemon import beat, events
 from conway.errors import ConwayError, Transient
 from conway.execution import sandbox
 from conway.journal import health
@@ -19,6 +20,7 @@ from conway.owner.intake import submit
 from conway.replication.failover.state import permit
 from conway.supervisor.child import attach
 from conway.tasks import recovery, standstill, tick, worker
+from conway.tasks.app import app
 from conway.util import logs
 
 log = logging.getLogger("conway.worker")
@@ -70,8 +72,10 @@ def main() -> None:
     standstill.end_impossible_waits(rt)
     warm_up(rt)
     recovery.sweep(rt)
-    watched = rt.settings.flower.enabled
+    if watched := rt.settings.flower.enabled:
+        events.keep(app)
     consumer = worker.start(rt, task_events=watched, without_heartbeat=not watched, heartbeat_interval=5)
+    beat.start(app)
     threading.Thread(target=listen, args=(rt,), daemon=True, name="wake").start()
     while consumer.is_alive() and not stop.wait(1):
         if permit(rt.home).superseded:

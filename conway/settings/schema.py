@@ -1,7 +1,7 @@
 """Everything that `conway.toml` may hold."""
 
 import re
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field, create_model, field_validator, model_validator
@@ -19,10 +19,17 @@ from conway.settings.web import Flower, Web
 from conway.settings.worker import Worker
 
 S = TypeVar("S", bound=Strict)
+
+
+def _section() -> Any:
+    """A section that is left out is read as an empty one. Its class as the default would build a second validator."""
+    return Field(default_factory=dict, validate_default=True)
+
+
 if TYPE_CHECKING:
     IntegrationSections = Strict
 else:
-    _fields = {name: (kind, Field(default_factory=kind)) for name, kind in registry.settings_sections().items()}
+    _fields = {name: (kind, _section()) for name, kind in registry.settings_sections().items()}
     IntegrationSections = create_model("IntegrationSections", __base__=Strict, **_fields)
 
 
@@ -34,19 +41,19 @@ class Settings(IntegrationSections):
     min_free_mb: int = Field(200, ge=0)
     stop_after: Duration = 30
     stalled_after: Duration = 60
-    models: Models = Field(default_factory=Models)
+    models: Models = _section()
     providers: dict[str, Server] = Field(default_factory=dict)
-    budget: Budget = Field(default_factory=Budget)
-    http: Http = Field(default_factory=Http)
-    sandbox: Sandbox = Field(default_factory=Sandbox)
-    heartbeat: Heartbeat = Field(default_factory=Heartbeat)
-    web: Web = Field(default_factory=Web)
-    flower: Flower = Field(default_factory=Flower)
-    paid: Paid = Field(default_factory=Paid)
-    failover: Failover = Field(default_factory=Failover)
-    memory: Memory = Field(default_factory=Memory)
-    mcp: Mcp = Field(default_factory=Mcp)
-    worker: Worker = Field(default_factory=Worker)
+    budget: Budget = _section()
+    http: Http = _section()
+    sandbox: Sandbox = _section()
+    heartbeat: Heartbeat = _section()
+    web: Web = _section()
+    flower: Flower = _section()
+    paid: Paid = _section()
+    failover: Failover = _section()
+    memory: Memory = _section()
+    mcp: Mcp = _section()
+    worker: Worker = _section()
     projects: dict[str, Project] = Field(default_factory=dict)
     commands: dict[str, Command] = Field(default_factory=dict)
     secrets: dict[str, Secret] = Field(default_factory=dict)

@@ -4,35 +4,41 @@ import shutil
 import socket
 import sys
 import time
+from contextlib import suppress
+from dataclasses import replace
 
 from conway import registry
+from conway.context import Runtime
 from conway.errors import ConwayError
 from conway.settings.home import Home
-from conway.settings.load import Config
+from conway.supervisor import ports
 from conway.supervisor.processes import Child
 
 
-def children(config: Config) -> list[Child]:
+def children(rt: Runtime) -> list[Child]:
     """List the cluster's processes, in the order in which they start."""
-    settings = config.settings
-    silence = _Silence(config.home)
-    limit = settings.stalled_after
-    # A missing tick could be any one's fault. The one that is cheapest to replace goes first.
-    worker, beat = essential(config.home)
-    beat.stalled = lambda age: min(age, silence()) > limit / 2
-    worker.stalled = lambda age: min(age, silence()) > limit
-    worker.grace = settings.stop_after + 5
-    found = [worker, beat] if settings.broker_url else [redis(config.home), worker, beat]
-    if config.sells or any(config.secrets.get(each.webhook_secret or "") for each in registry.integrations()):
-        found.append(python(config.home, "public", "conway.daemon.public"))
-    if settings.web.enabled:
-        found.append(python(config.home, "web", "conway.web.server"))
+    home, settings, silence = rt.home, rt.settings, _Silence(rt.home)
+
+    def server(name: str, module: str, section: str, on_demand: bool) -> Child:
+        port = ports.Port(home, section, getattr(settings, section).port)
+        return replace(python(home, name, module), port=port, config=lambda: rt.config, on_demand=on_demand)
+
+    supervised = replace(
+        worker(home), stalled=lambda age: min(age, silence()) > settings.stalled_after, grace=settings.stop_after + 5
+    )
+    found = [supervised] if settings.broker_url else [redis(home), supervised]
+    if rt.config.sells or any(rt.secrets.get(each.webhook_secret or "") for each in registry.integrations()):
+        found.append(server("public", "conway.daemon.public", "paid", on_demand=False))
+    for name, module, login in (("web", "conway.web.server", "metrics"), ("flower", "conway.daemon.flower", "flower")):
+        if getattr(settings, name).enabled:
+            found.append(server(name, module, name, on_demand=True))
+            with suppress(ConwayError, OSError):  # its server will name the fault
+                ports.password(home, login)  # a program reads the file before its first request
     return found
 
 
-def essential(home: Home) -> tuple[Child, Child]:
-    """Return the worker and the beat, which run whatever the settings say."""
-    return python(home, "worker", "conway.daemon.worker"), python(home, "beat", "conway.daemon.beat")
+def worker(home: Home) -> Child:
+    return python(home, "worker", "conway.daemon.worker")
 
 
 def python(home: Home, name: str, module: str) -> Child:

@@ -1,13 +1,13 @@
-"""What the dashboard and Flower have in common: a loopback port and a generated password."""
+"""The loopback ports of the cluster's servers, and their generated passwords."""
 
-import fcntl
 import logging
 import os
 import secrets
+import select
 import socket
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -18,35 +18,57 @@ from conway.settings.web import LOOPBACK
 from conway.util import locks
 
 log = logging.getLogger(__name__)
-TRY_AGAIN_AFTER = 2.0
 FLOWER_USER = "conway"
 
 
-def listen(home: Home, section: str, port: int) -> socket.socket:
-    """Bind the port of a settings section. While it is taken, wait, with a locked note that says so."""
-    with (home.run / f"{section}.taken").open("w") as note:
-        while True:
+class Port:
+    """The port of a settings section. The supervisor holds it, so that its server need not run until someone calls."""
+
+    def __init__(self, home: Home, section: str, number: int) -> None:
+        self.home, self.section, self.number = home, section, number
+        self.listener: socket.socket | None = None
+        self._held = ExitStack()
+        self._is_noted = False
+
+    def open(self) -> bool:
+        """Try to listen. A locked file tells other processes that it does, or else why not."""
+        if self.listener:
+            return True
+        with suppress(OSError):  # a full disk must not end the supervisor
             try:
-                listener = socket.create_server((LOOPBACK, port))
+                listener = socket.create_server((LOOPBACK, self.number))
             except OSError as error:
-                if not note.tell():
-                    why = os.strerror(error.errno or 0)
-                    log.warning("%s", text := f"Cannot listen on port {port}: {why}. Free it or change {section}.port.")
-                    print(text, file=note, flush=True)
-                    fcntl.flock(note, fcntl.LOCK_EX)
-                time.sleep(TRY_AGAIN_AFTER)
+                self._note(os.strerror(error.errno or 0))
             else:
-                locks.acquire(_lock(home, section, port))
-                return listener
+                self.close()
+                self.listener = self._held.enter_context(listener)
+                self._held.enter_context(locks.exclusive(_lock(self.home, self.section, self.number)))
+        return self.listener is not None
+
+    def has_caller(self) -> bool:
+        return bool(self.listener and select.select([self.listener], [], [], 0)[0])
+
+    def close(self) -> None:
+        self._held.close()
+        self.listener, self._is_noted = None, False
+
+    def _note(self, why: str) -> None:
+        if not self._is_noted:
+            self._is_noted = True
+            log.warning(
+                "%s", text := f"Cannot listen on port {self.number}: {why}. Free it or change {self.section}.port."
+            )
+            (path := self.home.run / f"{self.section}.taken").write_text(text)
+            self._held.enter_context(locks.exclusive(path))
 
 
 def taken(home: Home) -> dict[str, str]:
-    """The sections whose process is waiting for its port, each with why."""
+    """The sections that are waiting for their port, each with why."""
     return {note.stem: note.read_text().strip() for note in sorted(home.run.glob("*.taken")) if locks.is_held(note)}
 
 
 def problem(config: Config, section: Literal["web", "flower"], wait: float = 0) -> str | None:
-    """Why this home's own process is not on the port, if it is not. No login must go to another program."""
+    """Why this home's own cluster is not on the port, if it is not. No login must go to another program."""
     name, settings = {"web": "The dashboard", "flower": "Flower"}[section], getattr(config.settings, section)
     if not settings.enabled:
         return f"{name} is switched off: {section}.enabled is false"

@@ -19,7 +19,6 @@ from conway.context import Runtime
 from conway.errors import ConwayError
 from conway.journal import faults
 from conway.owner.answers import Stale
-from conway.supervisor import ports
 from conway.util.asgi import read_body
 from conway.web import actions, chat, files, jobs, logins, monitor, pages, search, settings
 from conway.web.once import Once
@@ -49,7 +48,6 @@ register_url_convertor("row", Row())
 
 
 def build(rt: Runtime) -> Starlette:
-    ports.password(rt.home, "metrics")  # so that Prometheus finds the file
     once = Once()
 
     def route(method: str, path: str, view: View, public: bool = False) -> Route:

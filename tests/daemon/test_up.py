@@ -5,12 +5,15 @@ import signal
 import socket
 import threading
 
+import httpx
 import pytest
 import redis
 from celery import Celery
 
+from conway.supervisor.ports import Port
+from conway.supervisor.processes import Child, Supervisor
 from conway.tasks import broker
-from tests.support.harness import after, is_gone, until
+from tests.support.harness import after, free_port, is_gone, until
 from tests.support.standins.model import bash, call, plan
 from tests.support.standins.server import Response
 
@@ -34,7 +37,7 @@ def test_a_graceful_stop_lets_the_running_command_finish(conway, how):
     del conway.env["ANTHROPIC_API_KEY"]
     conway.up()
     status = conway.json("status")
-    assert status["ready"] and {"redis", "worker", "beat"} <= set(status["processes"])
+    assert status["ready"] and {"redis", "worker"} == set(status["processes"])
     assert "already up" in conway.refuses("up")
     task = add(
         conway, "--step", "echo $$ > pid; until test -f go; do sleep 0.05; done; echo x >> effects", "--step", "true"
@@ -51,7 +54,7 @@ def test_a_graceful_stop_lets_the_running_command_finish(conway, how):
 def test_whatever_dies_is_started_again(conway):
     del conway.env["ANTHROPIC_API_KEY"]
     conway.up()
-    for name in ("redis", "beat", "worker"):
+    for name in ("redis", "worker"):
         conway.kill(name)
         assert conway.run("--step", "echo ok")["result"] == "ok"
 
@@ -72,6 +75,43 @@ def test_status_shows_a_port_that_is_taken_until_it_is_free(conway):
         assert not problems()
 
 
+def test_the_dashboard_and_flower_start_at_a_first_request_even_with_broken_settings(conway):
+    ports = {"WEB": free_port(), "FLOWER": free_port()}
+    for name, port in ports.items():
+        conway.env |= {f"CONWAY_{name}__ENABLED": "true", f"CONWAY_{name}__PORT": str(port)}
+    conway.up()
+    conway.run("--step", "true")
+    assert set(conway.json("status")["processes"]) == {"redis", "worker"}
+    metrics, login = ((conway.home / f"{name}.password").read_text() for name in ("metrics", "flower"))
+    conway.configure("[broken")
+    with httpx.Client(trust_env=False, timeout=30) as client:
+        web, flower = (f"http://127.0.0.1:{port}" for port in ports.values())
+        found = client.get(f"{web}/metrics", headers={"authorization": f"Bearer {metrics}"}).text
+        assert "conway_ready 1.0" in found and 'conway_healthy{part="settings"} 0.0' in found
+        stages = client.get(f"{flower}/api/tasks", auth=("conway", login)).json().values()
+        assert ("conway.execute", "task 1, step 1") in {(each["name"], each["args"]) for each in stages}
+
+
+def test_a_server_that_ends_well_waits_for_the_next_caller_and_one_that_fails_gives_up_its_port(open_runtime):
+    home = open_runtime().home
+    port = Port(home, "web", free_port())
+    child = Child("web", ["true"], port=port, on_demand=True)
+    supervisor = Supervisor(home, [child])
+    supervisor.tend()
+    assert port.listener and not child.process
+    with socket.create_connection(("127.0.0.1", port.number)):
+        until(lambda: supervisor.tend() or child.process)
+        port.listener.accept()[0].close()
+    until(lambda: supervisor.tend() or not child.process)
+    assert port.listener and not child.failures
+
+    child.argv = ["false"]
+    with socket.create_connection(("127.0.0.1", port.number)):
+        until(lambda: supervisor.tend() or not port.listener)
+    assert child.failures
+    supervisor.stop()
+
+
 def test_a_worker_that_stops_consuming_is_replaced(conway):
     del conway.env["ANTHROPIC_API_KEY"]
     conway.configure('stalled_after = "5s"')
@@ -86,7 +126,7 @@ def test_a_killed_supervisor_leaves_nothing_in_the_way(conway):
     conway.up()
     old = conway.json("status")["processes"]
     conway.cluster.kill()
-    until(lambda: is_gone(old["worker"]) and is_gone(old["beat"]))
+    until(lambda: is_gone(old["worker"]))
     conway.up()
     assert is_gone(old["redis"]) and conway.run("--step", "echo ok")["result"] == "ok"
 

@@ -94,7 +94,7 @@ def test_a_silence_preloads_the_worker_and_its_end_drops_it(nodes, node):
     assert not preloaded()
     node.s = node.s._replace(heard_at=uptime() - node.s.seal)
     node._work()
-    until(lambda: len(preloaded()) == 2)
+    until(lambda: len(preloaded()) == 1)
     node._tick()
     node._work()
     assert not preloaded()

@@ -203,7 +203,7 @@ class Soak:
             for _ in range(BATCH):
                 self.add(pick(self.dice, SOURCES))
             self.drain(2 * BATCH if count > 100 else BATCH // 2)
-            victims = victims or self.dice.sample(["worker", "beat", "redis", "litestream"], 4)
+            victims = victims or self.dice.sample(["worker", "redis", "litestream"], 3)
             if (victim := victims.pop()) != "worker" or start < 0.6 * count:
                 self.kill(victim)
             if start >= 0.7 * count:

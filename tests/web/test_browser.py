@@ -9,7 +9,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from conway.daemon.flower import censored
+from conway.daemon.events import censored
 from tests.support.harness import KEY, free_port, until
 from tests.support.standins.model import ToolCall, plan
 

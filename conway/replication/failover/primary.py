@@ -257,7 +257,7 @@ class PrimaryNode:
             if reply is None and not self._unheard:
                 return  # the standby may be about to say that it is active
             handover.arrive(self.rt, "primary")
-            self.cluster.children, self._packer = children(self.rt.config), Packer(self.rt, "primary")
+            self.cluster.children, self._packer = children(self.rt), Packer(self.rt, "primary")
             (self.home.run / "tick").unlink(missing_ok=True)
             self._working = True
             lag.resume(self.rt.journal)

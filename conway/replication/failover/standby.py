@@ -26,7 +26,7 @@ from conway.replication.failover.protocol import Hello, Standby
 from conway.replication.failover.siren import Siren
 from conway.replication.failover.state import Permit
 from conway.replication.trouble import TROUBLE
-from conway.supervisor.children import children, essential
+from conway.supervisor.children import children, worker
 from conway.supervisor.processes import Supervisor
 from conway.util.clock import uptime
 
@@ -228,8 +228,7 @@ class StandbyNode:
     def _prepare(self, s: Standby) -> None:
         """In a silence, load the code that a takeover needs, which is most of what it would wait for."""
         if s.phase == "sealed" or (s.phase == "watching" and s.armed and uptime() - s.heard_at > s.seal / 2):
-            for child in essential(self.home):
-                self._supervisor.preload(child)
+            self._supervisor.preload(worker(self.home))
             importlib.import_module("conway.tasks.recovery")
         else:
             self._supervisor.unload()
@@ -282,7 +281,7 @@ class StandbyNode:
                     rt.journal.put("standby", preflight.survey(rt))
             (self.home.run / "tick").unlink(missing_ok=True)
             with self._lock:
-                self._supervisor.children = children(rt.config)
+                self._supervisor.children = children(rt)
                 self._cluster, self._packer = self._supervisor, Packer(rt, "standby")
             lag.resume(rt.journal)
             self._backup = Snapshots(rt)
