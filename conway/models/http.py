@@ -8,6 +8,7 @@ from typing import Any
 
 import httpx2
 
+from conway.errors import ConwayError
 from conway.models.types import Endpoint, network_failure
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
@@ -19,13 +20,16 @@ Failure = Callable[[Endpoint, Any, int, Any], Exception]
 
 
 def client(endpoint: Endpoint, headers: dict[str, str]) -> httpx2.Client:
-    return httpx2.Client(
-        base_url=endpoint.url or "",
-        headers=headers,
-        timeout=httpx2.Timeout(endpoint.timeout, connect=10),
-        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=KEEP_OPEN),
-        trust_env=str(endpoint.url).startswith("https:"),  # a proxy could read a plain request to a local server
-    )
+    try:
+        return httpx2.Client(
+            base_url=endpoint.url or "",
+            headers=headers,
+            timeout=httpx2.Timeout(endpoint.timeout, connect=10),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=KEEP_OPEN),
+            trust_env=str(endpoint.url).startswith("https:"),  # a proxy could read a plain request to a local server
+        )
+    except (ImportError, OSError, ValueError) as error:  # a SOCKS proxy, a missing SSL_CERT_FILE, an odd header
+        raise ConwayError(f"Cannot set up a connection to {endpoint.provider.title}: {error}") from None
 
 
 @contextmanager

@@ -171,5 +171,5 @@ def http_failure(source: Provider, status: int, detail: str, headers: Any, about
 def network_failure(provider: str, error: BaseException) -> Unavailable:
     import httpx2
 
-    never_sent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout)
+    never_sent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout | httpx2.ProxyError)
     return (Outage if never_sent else Unanswered)(f"{provider} gave no usable reply: {type(error).__name__}: {error}")

@@ -18,6 +18,7 @@ from conway.journal import ledger, tasks
 from conway.journal.ledger import Account, OverBudget
 from conway.models import call as models
 from conway.models import http
+from conway.models.claude import api as claude
 from conway.models.types import Request
 from tests.support.harness import KEY, after, until
 from tests.support.in_process import told
@@ -261,3 +262,22 @@ def test_a_reply_that_keeps_coming_may_outlast_the_timeout_but_not_for_ever(both
     streamed = replace(QUESTION, on_text=lambda text: None)
     with pytest.raises(Unanswered, match="timeout") if is_cut else nullcontext():
         assert models.call(both, Account("ask"), "act", streamed, "claude", fallback=False).text == "An answer."
+
+
+def test_an_overload_that_opens_a_stream_costs_nothing(open_runtime, model):
+    event = 'data: {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}\n\n'
+    model.handle = lambda request: Response(event, headers={"Content-Type": "text/event-stream"})
+    with pytest.raises(Transient, match="overloaded"):
+        models.call(rt := open_runtime(), Account("ask"), "act", replace(QUESTION, on_text=print))
+    assert ledger.spent_on(rt.journal, rt.today()) == 0
+
+
+@pytest.mark.parametrize(("scheme", "failure"), [("http", Transient), ("gopher", ConwayError)])
+def test_a_proxy_that_cannot_be_used_costs_nothing(conway, open_runtime, serve, scheme, failure):
+    proxy = serve()  # it refuses to CONNECT
+    conway.env |= {"HTTPS_PROXY": f"{scheme}://{proxy.host}", "ANTHROPIC_BASE_URL": f"https://{proxy.host}"}
+    claude.connect.cache_clear()
+    models.warm_up(rt := open_runtime())
+    with pytest.raises(failure, match=r"(?i)proxy"):
+        ask(rt)
+    assert ledger.spent_on(rt.journal, rt.today()) == 0

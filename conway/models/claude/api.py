@@ -6,7 +6,6 @@ Anthropic's SDK takes a second and 40 MiB to load, and all that Conway would use
 import base64
 import json
 import re
-import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
@@ -14,11 +13,11 @@ from typing import Any
 
 import httpx2
 
-from conway.core.messages import Call, File, Message, ModelMessage, Original, Result
+from conway.core.messages import Call, File, Message, ModelMessage, Original, Result, new_call_id
 from conway.errors import Refused
 from conway.journal.ledger import Usage
 from conway.models import http
-from conway.models.types import CUT_OFF, Endpoint, Reply, Request, http_failure, plain_name
+from conway.models.types import CUT_OFF, Endpoint, Outage, Reply, Request, http_failure, plain_name
 from conway.settings.core import Effort
 
 URL = "https://api.anthropic.com"
@@ -64,8 +63,10 @@ def _assemble(events: Iterable[Any], on_text: Callable[[str], None]) -> dict[str
     message: dict[str, Any] = {}
     blocks: dict[int, dict[str, Any]] = {}
     for event in events:
-        if event["type"] == "error":  # what went before it may be billed
-            raise ValueError(event["error"])
+        if event["type"] == "error":
+            if not message and event["error"].get("type") == "overloaded_error":  # a 529, sent after the headers
+                raise Outage("Claude is overloaded")
+            raise ValueError(event["error"])  # what went before it may be billed
         if event["type"] == "message":  # a server that does not stream
             message, blocks = event, dict(enumerate(event["content"]))
         elif event["type"] == "message_start":
@@ -166,7 +167,7 @@ def _read(message: Any) -> Reply:
         usage = Usage(tokens_in, int(counts["output_tokens"]), read, written, searches)
     blocks = message["content"]
     uses = [block for block in blocks if block["type"] == "tool_use"]
-    calls = [Call(str(use.get("id") or uuid.uuid4().hex), str(use["name"]), use["input"]) for use in uses]
+    calls = [Call(str(use.get("id") or new_call_id()), str(use["name"]), use["input"]) for use in uses]
     original = Original("", 0, blocks) if any(block["type"].endswith("thinking") for block in blocks) else None
     problem = PROBLEMS.get(message.get("stop_reason"))
     refused = message.get("stop_reason") == "refusal"

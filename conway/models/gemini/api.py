@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import uuid
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
@@ -12,7 +11,7 @@ import httpx2
 from google import genai
 from google.genai import errors, types
 
-from conway.core.messages import Call, File, Message, Original, Result, UserMessage
+from conway.core.messages import Call, File, Message, Original, Result, UserMessage, new_call_id
 from conway.errors import Refused
 from conway.journal.ledger import Usage
 from conway.models.types import Endpoint, Reply, Request, http_failure, network_failure
@@ -146,7 +145,7 @@ def _read(response: types.GenerateContentResponse) -> Reply:
         return Reply(usage, text, problem=f"The model stopped early ({finish.value})", sources=sources)
     functions = [part.function_call for part in parts if part.function_call]
     for function in functions:
-        function.id = function.id or uuid.uuid4().hex
+        function.id = function.id or new_call_id()
     calls = [Call(function.id or "", function.name or "", function.args or {}) for function in functions]
     if not any(part.thought_signature for part in parts):
         return Reply(usage, text, calls, sources=sources)
