@@ -68,7 +68,7 @@ def _run_unpaired(rt: Runtime, supervisor: Supervisor, stop: threading.Event) ->
             supervisor.tend()
             if backup:
                 backup.tend()
-            stop.wait(0.25)
+            stop.wait(0.5)
         if stop.is_set():
             log.info("Stopping. Running commands have %g s to finish.", rt.settings.stop_after)
             supervisor.stop()

@@ -71,7 +71,7 @@ def redis(home: Home) -> Child:
         return min(age, time.monotonic() - answered) > 15
 
     socket_only = ["--port", "0", "--unixsocket", path, "--unixsocketperm", "700"]
-    idle = ["--save", "", "--appendonly", "no", "--hz", "2"]  # it stores nothing, and tidies up twice a second
+    idle = ["--save", "", "--appendonly", "no", "--hz", "1"]  # it stores nothing, and tidies up once a second
     log = ["--loglevel", "warning", "--logfile", str(home.run / "redis.log")]
     return Child("redis", [program, *socket_only, *idle, *log], ready=answers, stalled=stalled)
 
