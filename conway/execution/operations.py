@@ -1,6 +1,7 @@
 """What Conway itself does in a workdir. Each takes and returns JSON, so it runs the same on a remote worker."""
 
 import base64
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 def run(config: Config, folder: Path, operation: str, args: dict[str, Any]) -> Any:
     if reason := workdir.unfit(config.home, folder):
         raise Refused(reason)
-    if operation in ("snapshot", "record", "diff", "undo") and folder.resolve() != folder:
+    if operation in ("snapshot", "record", "diff", "undo") and os.path.realpath(folder) != str(folder):
         raise Refused(f"The workdir {folder} has become a link to somewhere else")
     if operation == "snapshot":  # a remote worker has no other occasion
         snapshot.prune(config.home)

@@ -14,6 +14,7 @@ from conway.settings.home import Home
 KEPT_DAYS = 3  # since the task's last command
 
 
+@lru_cache(maxsize=1024)
 def place(home: Home, name: str) -> Path:
     return home.path / "scratch" / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
@@ -32,12 +33,15 @@ def of_task(home: Home, task: str) -> Path:
 
 
 def remove(path: Path) -> None:
-    """Remove whatever is at a path, even folders that a command has locked. It follows no link."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-    else:
-        keep_plain_files(path)
-        shutil.rmtree(path)
+    """Remove whatever is at a path, even folders that a command has locked. It follows no link.
+
+    A sandbox that is closing may be removing a part of it too.
+    """
+    while path.is_dir() and not path.is_symlink():
+        with suppress(FileNotFoundError):
+            keep_plain_files(path)
+            shutil.rmtree(path)
+    path.unlink(missing_ok=True)
 
 
 def empty(folder: Path) -> None:

@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,6 +30,7 @@ KEPT_DAYS = 7
 WITH_PACKAGES = "+packages"  # after a snapshot's name: its copy also gets the packages installed since
 
 _copying: dict[tuple[Path, str], object] = {}
+_committing = ThreadPoolExecutor(4, "snapshot")
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,11 @@ class Copy:
 
 
 def store(home: Home, workdir: Path) -> AbstractContextManager[Store]:
-    is_owners = not workdir.is_relative_to(home.work)
-    return snapshot_store.opened(home, snapshot_store.path_for(home, workdir), durable=is_owners)
+    return snapshot_store.opened(home, snapshot_store.path_for(home, workdir), durable=_is_owners(home, workdir))
+
+
+def _is_owners(home: Home, workdir: Path) -> bool:
+    return not str(workdir).startswith(f"{home.work}/")
 
 
 def warm(home: Home, workdir: Path, task: str) -> None:
@@ -78,10 +83,16 @@ def take(home: Home, workdir: Path, task: str, name: str | None, step: int | Non
 
 
 def record(home: Home, workdir: Path, task: str, step: int) -> None:
-    """Note what a step has changed. What changes between two steps is the owner's."""
-    with store(home, workdir) as kept:
+    """Note what a step has changed. What changes between two steps is the owner's.
+
+    The task goes on while that is written to disk. Whoever needs the store next waits for its lock.
+    """
+    with ExitStack() as stack:
+        kept = stack.enter_context(store(home, workdir))
         if (before := kept.open_steps(task).get(step)) and (now := current(kept, home, workdir, task)).is_whole:
             kept.close_step(task, step, _between(before, now), is_sure=True)
+        if _is_owners(home, workdir):
+            _committing.submit(stack.pop_all().close)
 
 
 def current(kept: Store, home: Home, workdir: Path, task: str) -> Tree:

@@ -8,19 +8,22 @@ import json
 import os
 import shutil
 import sqlite3
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from conway.errors import Refused
 from conway.execution.tree import UNREADABLE, Entry, Tree, open_file, scan
-from conway.settings.home import Home
+from conway.settings.home import Home, file_stamp
 from conway.util import locks
 
 CHUNK = 1 << 20
+MAX_IDLE = 32  # connections
 LATEST = "latest"  # the snapshot by which the next one knows the files that need not be read again
 SCHEMA = """
 PRAGMA auto_vacuum = FULL;
@@ -37,6 +40,8 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 Changes = dict[str, tuple[Entry | None, Entry | None]]  # by path: before and after
+_idle: dict[object, sqlite3.Connection] = {}  # oldest first
+_idle_lock = threading.Lock()
 _recent: deque[tuple[str, Tree]] = deque(maxlen=3)  # since parsing a large listing takes as long as making it
 
 
@@ -62,6 +67,7 @@ def folder(home: Home) -> Path:
     return home.path / "snapshots"
 
 
+@lru_cache(maxsize=1024)
 def path_for(home: Home, workdir: Path) -> Path:
     return folder(home) / f"{_digest(bytes(workdir))}.db"
 
@@ -69,21 +75,46 @@ def path_for(home: Home, workdir: Path) -> Path:
 @contextmanager
 def opened(home: Home, path: Path, durable: bool = True) -> Iterator["Store"]:
     """Open a store for one transaction. One that is left without a task is removed, and so is a damaged one."""
-    folder(home).mkdir(exist_ok=True)
     with locks.exclusive(home.run / f"snapshots-{path.name[:2]}.lock"):
         try:
-            with closing(sqlite3.connect(path)) as db:
-                db.execute(f"PRAGMA synchronous = {'NORMAL' if durable else 'OFF'}")
-                if not db.execute("PRAGMA user_version").fetchone()[0]:
-                    db.executescript(SCHEMA)
-                with db:
-                    yield Store(db)
-                if not db.execute("SELECT 1 FROM snapshots UNION ALL SELECT 1 FROM step_changes").fetchone():
-                    path.unlink()
+            with _connection(path, durable) as db:
+                db.execute("BEGIN")
+                yield Store(db)
+                is_empty = not db.execute("SELECT 1 FROM snapshots UNION ALL SELECT 1 FROM step_changes").fetchone()
+                db.commit()
+            if is_empty:
+                path.unlink()
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 path.unlink()
             raise Refused(f"the snapshots in {path} cannot be used ({error})") from None
+
+
+@contextmanager
+def _connection(path: Path, durable: bool) -> Iterator[sqlite3.Connection]:
+    """Yield the connection from the store's last use, unless the file has changed since. A new one is slow at first."""
+    with _idle_lock:
+        db = _idle.pop((path, durable, file_stamp(path)), None)
+    db = db or _connect(path, durable)
+    try:
+        yield db
+    except BaseException:
+        db.close()
+        raise
+    with _idle_lock:
+        _idle[path, durable, file_stamp(path)] = db
+        if len(_idle) > MAX_IDLE:
+            _idle.pop(next(iter(_idle))).close()
+
+
+def _connect(path: Path, durable: bool) -> sqlite3.Connection:
+    path.parent.mkdir(exist_ok=True)
+    db = sqlite3.connect(path, check_same_thread=False)
+    db.execute(f"PRAGMA synchronous = {'NORMAL' if durable else 'OFF'}")
+    db.execute("PRAGMA cache_size = -200")  # KiB
+    if not db.execute("PRAGMA user_version").fetchone()[0]:
+        db.executescript(SCHEMA)
+    return db
 
 
 class Store:

@@ -1,5 +1,6 @@
 """The programs under the owner's home that the sandbox lets in. Their settings and credentials stay outside."""
 
+import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,21 +26,25 @@ class Toolchains:
 
 def find(read: Sequence[Path]) -> Toolchains:
     """Return the usual toolchains and the folders in `sandbox.read`, with the entries of PATH that lead to them."""
-    home = Path.home().resolve()
-    usual = [home / name for name in PROGRAMS if os.path.exists(f"{home}/{name}")]
-    readable = (*usual, *(folder.resolve() for folder in read if folder.exists()))
+    home = os.path.realpath(os.path.expanduser("~"))
+    usual = [path for name in PROGRAMS if os.access(path := f"{home}/{name}", os.F_OK)]
+    readable = [*usual, *(os.path.realpath(folder) for folder in read if folder.exists())]
     path = [
         entry
         for entry in os.environ.get("PATH", "").split(":")
-        if any(f"{entry}/".startswith(f"{each}/") or str(each) == f"{entry}/uv" for each in readable)
+        if any(f"{entry}/".startswith(f"{each}/") or each == f"{entry}/uv" for each in readable)
     ]
+
+    def matches(pattern: str) -> list[str]:
+        return glob.glob(f"{glob.escape(home)}/{pattern}") if usual else []
+
     # A service has a short PATH, so these serve where the system has no such program.
-    spare = [home / ".local/bin", home / ".cargo/bin", *sorted(home.glob(".nvm/versions/node/*/bin"), reverse=True)[:1]]
-    settings = [*(found for pattern in SETTINGS for found in home.glob(pattern)), *map(Path, SYSTEM_SETTINGS)]
+    spare = [f"{home}/.local/bin", f"{home}/.cargo/bin", *sorted(matches(".nvm/versions/node/*/bin"))[-1:]]
+    settings = [*(found for pattern in SETTINGS for found in matches(pattern)), *SYSTEM_SETTINGS]
     return Toolchains(
-        readable,
-        tuple(path for path in settings if path.is_file() and not path.is_symlink()),
-        ":".join([*dict.fromkeys(path), SYSTEM_PATH, *(str(folder) for folder in spare if usual)]),
+        tuple(map(Path, readable)),
+        tuple(Path(path) for path in settings if os.path.isfile(path) and not os.path.islink(path)),
+        ":".join([*dict.fromkeys(path), SYSTEM_PATH, *(spare if usual else ())]),
         {name: f"{home}/{folder}" for name, folder in ROOTS.items() if os.path.isdir(f"{home}/{folder}")},
     )
 

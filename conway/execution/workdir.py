@@ -32,23 +32,26 @@ def is_read_only(name: str) -> bool:
 def unfit(home: Home, workdir: Path) -> str | None:
     """Why the model may not be given this folder."""
     folder = os.path.realpath(workdir)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        found = os.stat(folder)
-        for name, kept in (("your home directory", os.path.expanduser("~")), ("CONWAY_HOME", str(home.path))):
-            # By identity, since a Mac's disk answers to any spelling of a name.
-            for path in _upwards(kept):
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    if os.path.samestat(os.stat(path), found):
-                        return f"The workdir {folder} contains {name}. Use a folder of the task's own."
+    names = _names(folder)
+    for what, kept in (("your home directory", os.path.expanduser("~")), ("CONWAY_HOME", str(home.path))):
+        if names & _names_upwards(kept):
+            return f"The workdir {folder} contains {what}. Use a folder of the task's own."
     if f"{folder}/".startswith(f"{home.path}/") and not folder.startswith(f"{home.work}/"):
         return f"The workdir {folder} holds Conway's own files. Use a folder of the task's own."
     return None
 
 
+def _names(folder: str) -> set[object]:
+    """Return a folder's path and its inode, since a Mac's disk answers to any spelling of a name."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return {folder, ((found := os.stat(folder)).st_dev, found.st_ino)}
+    return set()
+
+
 @cache
-def _upwards(folder: str) -> list[str]:
+def _names_upwards(folder: str) -> set[object]:
     path = Path(folder).resolve()
-    return [str(above) for above in (path, *path.parents)]
+    return {name for above in map(str, (path, *path.parents)) for name in (above, *_names(above))}
 
 
 def confine(workdir: Path, name: str, writing: bool = False) -> Path:

@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -107,8 +107,9 @@ class Journal:
             self._news = True
 
     def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        stored = [self._stored(value) for value in values]
         with self._lock:
-            return self._db.execute(sql, [self._stored(value) for value in values]).fetchall()
+            return self._db.execute(sql, stored).fetchall()
 
     def value(self, sql: str, *values: Any) -> Any:
         rows = self.rows(sql, *values)
@@ -130,14 +131,12 @@ class Journal:
 
     def run(self, sql: str, *values: Any) -> int:
         """Write, and return the number of rows changed."""
-        with self.write():
-            return self._db.execute(sql, [self._stored(value) for value in values]).rowcount
+        return self._change(sql, values).rowcount
 
     def insert(self, table: str, /, **columns: Any) -> int:
         marks = ", ".join("?" * len(columns))
-        with self.write():
-            self.run(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", *columns.values())
-            return int(self.value("SELECT last_insert_rowid()"))
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})"
+        return self._change(sql, columns.values()).lastrowid or 0
 
     def update(self, table: str, row_id: int, /, **columns: Any) -> None:
         assignments = ", ".join(f"{name} = ?" for name in columns)
@@ -154,11 +153,16 @@ class Journal:
     def delete(self, key: str) -> None:
         self.run("DELETE FROM state WHERE key = ?", key)
 
+    def _change(self, sql: str, values: Iterable[Any]) -> sqlite3.Cursor:
+        stored = [self._stored(value) for value in values]
+        with self.write():
+            return self._db.execute(sql, stored)
+
     def _stored(self, value: Any) -> Any:
-        if value is None or type(value) in (int, float):
+        if value is None or type(value) in (int, float, bool):
             return value
-        if isinstance(value, _Json):
-            return str(value)
+        if isinstance(value, str):
+            return str(value) if isinstance(value, _Json) else self._clean(value)
         if isinstance(value, BaseModel):
             value = value.model_dump(mode="json", exclude_defaults=True)
         value = self._clean(value)

@@ -1,7 +1,7 @@
 """Money: a model call is reserved at its worst case before it is made, and settled after."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from conway.core.types import Lane, Task
@@ -96,7 +96,7 @@ def _add_call(journal: Journal, account: Account, model: str, day: str, state: s
 
 
 def settle(journal: Journal, call_id: int, usd: float, usage: Usage, error: str | None = None) -> None:
-    tokens = {name: count for name, count in asdict(usage).items() if name.endswith("_tokens")}
+    tokens = {name: count for name, count in vars(usage).items() if name.endswith("_tokens")}
     with journal.write():
         _charge(journal, call_id, usd, calls=0)
         journal.update("calls", call_id, state="settled", error=error, **tokens)

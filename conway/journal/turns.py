@@ -1,5 +1,7 @@
 """The acting model's turns, and the files that it was shown."""
 
+import json
+
 from conway.core.messages import Call, File, Turn
 from conway.core.types import Step
 from conway.journal.db import Journal
@@ -17,8 +19,10 @@ def save(journal: Journal, turn: Turn) -> None:
 
 def calls_after(journal: Journal, step: Step) -> list[Call]:
     """Return the calls that follow a step's own in the same reply."""
-    turn = journal.one(Turn, "SELECT * FROM turns WHERE task_id = ? AND n = ?", step.task_id, step.turn)
-    return turn.reply.calls[step.n - turn.n + 1 :] if turn else []
+    if step.turn is None:
+        return []
+    calls = journal.value("SELECT calls FROM turns WHERE task_id = ? AND n = ?", step.task_id, step.turn)
+    return [Call(**call) for call in json.loads(calls or "[]")[step.n - step.turn + 1 :]]
 
 
 def show_file(journal: Journal, step: Step, file: File) -> None:

@@ -8,8 +8,9 @@ from conway.journal.db import Journal
 
 def expose(journal: Journal, workdir: Path) -> float:
     """Record that it can from now on, and return when it first could."""
-    journal.run("INSERT OR IGNORE INTO workdirs VALUES (?, ?)", str(workdir), time.time())
-    return float(journal.value("SELECT exposed_at FROM workdirs WHERE path = ?", str(workdir)))
+    while (first := journal.value("SELECT exposed_at FROM workdirs WHERE path = ?", str(workdir))) is None:
+        journal.run("INSERT OR IGNORE INTO workdirs VALUES (?, ?)", str(workdir), time.time())
+    return float(first)
 
 
 def exposed_at(journal: Journal, workdir: Path) -> float | None:

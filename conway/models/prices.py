@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -48,7 +48,7 @@ def _of_tokens(rt: Runtime, model: str, usage: Usage) -> float:
         return (of_input + usage.output_tokens * price.output) / 1e6
     if route.is_free:
         return 0
-    counts = tuple((name, count) for name, count in asdict(usage).items() if count)
+    counts = tuple((name, count) for name, count in vars(usage).items() if count)
     return _listed(model, route, counts, int(time.time() // 60))
 
 

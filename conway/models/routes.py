@@ -140,17 +140,25 @@ def _spelt_out(rt: Runtime, name: str, role: Role, usual: str) -> str:
 
 def judges_itself(rt: Runtime, task: Task | None = None) -> bool:
     """Return whether a local model is the judge only because the owner named none."""
-    return not (rt.settings.models.judge or (is_hosted(rt, actor(rt)) and is_hosted(rt, actor(rt, task))))
+    return _judges_itself(rt, actor(rt, task))
+
+
+def _judges_itself(rt: Runtime, acting: str) -> bool:
+    return not (rt.settings.models.judge or (is_hosted(rt, actor(rt)) and is_hosted(rt, acting)))
 
 
 def candidates(rt: Runtime, role: Role, wanted: str | None = None, task: Task | None = None) -> list[str]:
     """Return the models that can be called, best first. `wanted` is a model's name, or a provider's."""
+    return _candidates(rt, role, wanted, actor(rt, task))
+
+
+@once_per_settings
+def _candidates(rt: Runtime, role: Role, wanted: str | None, acting: str) -> list[str]:
     models, usual = rt.settings.models, actor(rt)
-    acting = actor(rt, task)
     first = usual
     if role == "judge":
         local = usual if is_hosted(rt, acting) else acting
-        first = local if judges_itself(rt, task) else models.judge or resolve(rt, usual).provider.judge
+        first = local if _judges_itself(rt, acting) else models.judge or resolve(rt, usual).provider.judge
     if wanted:
         first = _spelt_out(rt, wanted, role, first)
     names = dict.fromkeys([first, *_fallbacks(rt, role, first, acting)])
@@ -160,7 +168,6 @@ def candidates(rt: Runtime, role: Role, wanted: str | None = None, task: Task | 
     return found
 
 
-@once_per_settings
 def _fallbacks(rt: Runtime, role: Role, first: str, acting: str) -> list[str]:
     listed, usual = rt.settings.models.fallback, actor(rt)
     if listed is None:

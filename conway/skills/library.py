@@ -61,10 +61,13 @@ def may_have_any(home: Home, project: Path | None) -> bool:
 
 def _roots(home: Home, project: Path | None) -> list[tuple[Path, Path | None]]:
     """Return the folders of skills that exist, each with the project that it is in."""
-    roots: list[tuple[Path, Path | None]] = [(own_folder(home), None), (Path.home() / ".agents" / "skills", None)]
-    roots += [(project / name, project) for name in IN_PROJECT] if project else []
+    roots: list[tuple[str, Path | None]] = [
+        (str(own_folder(home)), None),
+        (os.path.expanduser("~/.agents/skills"), None),
+    ]
+    roots += [(f"{project}/{name}", project) for name in IN_PROJECT] if project else []
     return [
-        (root, inside)
+        (Path(root), inside)
         for root, inside in roots
         if os.path.isdir(root) and not (inside and workdirs.unfit(home, inside))
     ]

@@ -6,7 +6,7 @@ Messages carry only ids. Each is published after the commit that it tells of, an
 import time
 from typing import Any, cast
 
-from celery import Celery, chain
+from celery import Celery
 
 from conway.context import Runtime
 from conway.core.types import StepState
@@ -48,10 +48,14 @@ STAGES = {
 
 
 def publish(step_id: int, state: StepState) -> None:
-    """Send a step's chain, from the stage that the step has reached."""
-    left = list(STAGES.values())[list(STAGES).index(state) :]
+    """Send a step's chain, from the stage that the step has reached.
+
+    The message lists the later stages, last first. `celery.chain` makes the same one, and takes as long again.
+    """
+    first, *later = list(STAGES.values())[list(STAGES).index(state) :]
     label = rt.journal.value("SELECT 'task ' || task_id || ', step ' || n FROM steps WHERE id = ?", step_id)
-    chain(*(each.si(step_id).set(argsrepr=label) for each in left)).apply_async()  # Flower shows the label
+    chain = [each.signature((step_id,), immutable=True, argsrepr=label) for each in reversed(later)]
+    first.apply_async((step_id,), chain=chain, argsrepr=label)  # Flower shows the label
 
 
 def start_steps(reserved_only: bool = False) -> None:

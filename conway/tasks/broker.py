@@ -22,7 +22,8 @@ class FireAndForgetTask(Task):  # type: ignore[misc]
 
     def apply_async(self, *args: Any, **options: Any) -> Any:
         try:
-            return super().apply_async(*args, **options)
+            # A list in Redis need not be declared, and no task has keyword arguments to describe.
+            return super().apply_async(*args, declare=[], kwargsrepr="{}", **options)
         except Exception as error:
             log.warning("The broker did not take %s: %s", self.name, error)
             return None
@@ -51,7 +52,6 @@ def configure(app: Celery, config: Config, broker: str | None = None) -> Celery:
         broker_channel_error_retry=True,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
-        beat_scheduler="celery.beat:Scheduler",
         beat_schedule={"tick": {"task": "conway.tick", "schedule": TICK, "options": {"expires": 30}}},
     )
     app.set_default()  # or the pool's threads would publish the rest of a chain through another app

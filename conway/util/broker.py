@@ -12,6 +12,7 @@ def connection_options(url: str) -> dict[str, Any]:
         "broker_use_ssl": url.lower().startswith("rediss:") and verified,
         "broker_transport_options": {
             "ack_emulation": False,
+            "priority_steps": [0],
             "socket_timeout": 10,
             "socket_connect_timeout": 5,
             **({"polling_interval": 0.002} if url.startswith("memory:") else {}),

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -17,12 +18,13 @@ SECTOR = 512
 BY_POSITION = {"standby": ("phase", "epoch", "led", "seen", "lagging", "seal"), "primary": ("following", "promised")}
 
 
+@lru_cache(maxsize=1)  # each stage asks for the role
 def folder(home: Home) -> Path:
     return home.path / "failover"
 
 
 def role(home: Home) -> Role | None:
-    if not folder(home).exists():
+    if not os.access(folder(home), os.F_OK):
         return None
     if (folder(home) / "standby.json").exists():
         return "standby"
