@@ -25,9 +25,11 @@ def keep(ctx: StepContext) -> None:
 
 def protect(ctx: StepContext, intent: Intent) -> Intent:
     """Take the snapshots that a step of the model's needs. If that fails in a folder of the owner's, it must ask."""
+    journal, task = ctx.rt.journal, ctx.task
+    if intent.effect != "read" and ctx.step.author == "pinned" and writes_files(ctx.step):
+        _look(ctx, "snapshot", task=key(journal, task), name=None, step=ctx.step.id)  # the owner has agreed to it
     if intent.effect == "read" or ctx.step.author != "model":
         return intent
-    journal, task = ctx.rt.journal, ctx.task
     if not writes_files(ctx.step):
         keep(ctx)
         return intent
@@ -82,7 +84,7 @@ def writers(journal: Journal, task: Task) -> list[Step]:
 def writes_files(step: Step) -> bool:
     tool = tool_of(step)
     writes = tool.writes_files or tool.runs_models_shell or step.args.get("save_to")
-    return step.author == "model" and bool(writes)
+    return step.author in ("model", "pinned") and bool(writes)
 
 
 def is_owners_folder(journal: Journal, task: Task) -> bool:

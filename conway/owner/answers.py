@@ -85,7 +85,9 @@ def deny(rt: Runtime, task_id: int, reason: str = "") -> str:
             tasks.move(journal, task, Transition("cancelled", text))
             return f"Task {task.id} is cancelled."
         steps.save(journal, step, state="denied", ok=False, output=text)
-        if task.is_routine and not task.spec.repair:
+        if task.source == "pin":  # an offer, which nobody had asked for
+            tasks.move(journal, task, Transition("cancelled", text))
+        elif task.is_routine and not task.spec.repair:
             tasks.move(journal, task, Transition("failed", text))
         else:
             tasks.move(journal, task, Transition("queued"), routine_at=None)

@@ -13,7 +13,7 @@ from conway.projects import branch
 from conway.util.text import one_line
 
 NO_CHANGE = "The model changed no file in task {}."
-UNRECORDED = "A routine's steps take no snapshot, so what they changed cannot be shown or undone."
+UNRECORDED = "The steps that you wrote take no snapshot, so what they changed cannot be shown or undone."
 MAX_NAMED = 20
 
 
@@ -75,7 +75,7 @@ def _root(rt: Runtime, task_id: int) -> Task:
 
 
 def _routine_may_have_written(rt: Runtime, task: Task) -> bool:
-    return any(step.intent_at and step.author in ("owner", "pinned") for step in steps.of_task(rt.journal, task.id))
+    return any(step.intent_at and step.author == "owner" for step in steps.of_task(rt.journal, task.id))
 
 
 def _operate(rt: Runtime, task: Task, operation: str, **args: Any) -> Any:

@@ -248,6 +248,10 @@ def test_one_approval_pins_a_steady_job_and_the_model_repairs_it(conway, open_ru
         work(rt)
 
     run(1), run(2), run(3)
+    answers.deny(rt, 4)
+    assert tasks.get(rt.journal, 4).state == "cancelled"  # a declined offer is no failure, and can be taken up later
+    answers.retry(rt, 4)
+    work(rt)
     assert "wc -l < data > count" in tasks.get(rt.journal, 4).reason
     answers.approve(rt, 4)
     work(rt)

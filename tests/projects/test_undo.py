@@ -247,9 +247,17 @@ def test_new_packages_go_unless_the_owner_has_changed_them(conway, model, work, 
     assert (conway.work / ".venv/pyvenv.cfg").exists() == (kept == [".venv"])
 
 
-@pytest.mark.parametrize("is_pinned", [False, True])
-def test_a_routine_is_not_said_to_have_changed_nothing(conway, open_runtime, work, is_pinned):
-    task, _ = work(steps=[{"run": "touch made", "sandbox": is_pinned}])
+def test_a_routine_is_not_said_to_have_changed_nothing(conway, open_runtime, work):
+    task, _ = work(steps=["touch made"])
     rt = open_runtime()
     assert undo.UNRECORDED in undo.diff(rt, task.id) and undo.UNRECORDED in undo.undo(rt, task.id)
     assert (conway.work / "made").exists()
+
+
+def test_a_pinned_step_can_be_undone(conway, open_runtime, work):
+    (conway.work / "mine").write_text("before")
+    task, _ = work(steps=[{"run": "echo after > mine", "sandbox": True}])
+    rt = open_runtime()
+    assert "+after" in undo.diff(rt, task.id)
+    undo.undo(rt, task.id)
+    assert (conway.work / "mine").read_text() == "before"
