@@ -30,7 +30,7 @@ KEPT_DAYS = 7
 WITH_PACKAGES = "+packages"  # after a snapshot's name: its copy also gets the packages installed since
 
 _copying: dict[tuple[Path, str], object] = {}
-_committing = ThreadPoolExecutor(4, "snapshot")
+_flushing = ThreadPoolExecutor(1, "snapshot")
 
 
 @dataclass(frozen=True)
@@ -83,16 +83,13 @@ def take(home: Home, workdir: Path, task: str, name: str | None, step: int | Non
 
 
 def record(home: Home, workdir: Path, task: str, step: int) -> None:
-    """Note what a step has changed. What changes between two steps is the owner's.
-
-    The task goes on while that is written to disk. Whoever needs the store next waits for its lock.
-    """
-    with ExitStack() as stack:
-        kept = stack.enter_context(store(home, workdir))
+    """Note what a step has changed. What changes between two steps is the owner's."""
+    with store(home, workdir) as kept:
         if (before := kept.open_steps(task).get(step)) and (now := current(kept, home, workdir, task)).is_whole:
             kept.close_step(task, step, _between(before, now), is_sure=True)
-        if _is_owners(home, workdir):
-            _committing.submit(stack.pop_all().close)
+        kept.waits_for_disk = False  # nothing is about to overwrite these files
+    if _is_owners(home, workdir):
+        _flushing.submit(snapshot_store.flush_log, snapshot_store.path_for(home, workdir))
 
 
 def current(kept: Store, home: Home, workdir: Path, task: str) -> Tree:

@@ -12,14 +12,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from conway.errors import Refused
 from conway.execution.tree import UNREADABLE, Entry, Tree, open_file, scan
-from conway.settings.home import Home, file_stamp
+from conway.settings.home import Home, file_stamp, flush
 from conway.util import locks
 
 CHUNK = 1 << 20
@@ -74,20 +74,39 @@ def path_for(home: Home, workdir: Path) -> Path:
 
 @contextmanager
 def opened(home: Home, path: Path, durable: bool = True) -> Iterator["Store"]:
-    """Open a store for one transaction. One that is left without a task is removed, and so is a damaged one."""
+    """Open a store for one transaction. One that is left without a task is removed, and so is a damaged one.
+
+    A durable store has a write-ahead log, so that a commit need not wait for the disk. It gets that only after its
+    first transaction, which may be large and would be written twice.
+    """
     with locks.exclusive(home.run / f"snapshots-{path.name[:2]}.lock"):
         try:
             with _connection(path, durable) as db:
                 db.execute("BEGIN")
-                yield Store(db)
+                yield (kept := Store(db))
                 is_empty = not db.execute("SELECT 1 FROM snapshots UNION ALL SELECT 1 FROM step_changes").fetchone()
                 db.commit()
+                if kept.waits_for_disk:
+                    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                if durable and not is_empty:
+                    db.execute("PRAGMA journal_mode = WAL")
             if is_empty:
-                path.unlink()
+                _delete(path)
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                path.unlink()
+                _delete(path)
             raise Refused(f"the snapshots in {path} cannot be used ({error})") from None
+
+
+def flush_log(path: Path) -> None:
+    """Put a store's latest transactions on the disk."""
+    with suppress(OSError):  # with no log, they are there
+        flush(Path(f"{path}-wal"))
+
+
+def _delete(path: Path) -> None:
+    for suffix in ("-wal", "-shm", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
 @contextmanager
@@ -120,6 +139,7 @@ def _connect(path: Path, durable: bool) -> sqlite3.Connection:
 class Store:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self.waits_for_disk = False  # as it must once a file's content has been added or erased
 
     def capture(self, home: Home, workdir: Path, task: str, max_files: int, max_bytes: int) -> Snapshot:
         """Store the folder as it is. Only new and changed files are read, and none if the folder is too large."""
@@ -189,7 +209,7 @@ class Store:
 
     def remove(self, tasks: list[str]) -> None:
         """Remove all that only these tasks need, and overwrite its place in the file."""
-        db = self._db
+        db, self.waits_for_disk = self._db, True
         db.execute("PRAGMA secure_delete = ON")
         for table in ("snapshots", "step_changes"):
             db.executemany(f"DELETE FROM {table} WHERE task = ?", [(task,) for task in tasks])
@@ -208,7 +228,7 @@ class Store:
         db.executemany("DELETE FROM chunks WHERE digest = ?", unused)
 
     def _add_file(self, path: str) -> str:
-        digests = []
+        digests, self.waits_for_disk = [], True
         try:
             with open_file(path) as file:
                 while chunk := file.read(CHUNK):
