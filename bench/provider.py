@@ -19,7 +19,7 @@ ANSWER = "Certainly, it worked."
 @dataclass
 class Served:
     arrived: float
-    answered: float
+    answered: float | None  # when its last part was sent
     size: int
     usd: float
     acting: bool  # it offered a shell, as opposed to judging or naming the conversation
@@ -45,10 +45,11 @@ class Provider(Server):
         message = model.write_claude(self.move(request, tools, shell)) | {"model": body["model"]}
         size, usd = self.bill(body, message)
         seconds = self.seconds if shell else self.seconds / 2
-        self.served.append(Served(request.arrived, time.monotonic() + seconds, size, usd, bool(shell), body, message))
+        self.served.append(served := Served(request.arrived, None, size, usd, bool(shell), body, message))
         if body.get("stream"):
-            return Response(paced(message, seconds), headers={"Content-Type": "text/event-stream"})
+            return Response(paced(served, seconds), headers={"Content-Type": "text/event-stream"})
         time.sleep(seconds)
+        served.answered = time.monotonic()
         return Response(message)
 
     def move(self, request, tools, shell):
@@ -99,10 +100,11 @@ def blocks(body):
         yield from [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def paced(message, seconds):
+def paced(served, seconds):
     """Send the first word after half of the time, and the rest at its end."""
-    events = list(model.claude_events(message))
+    events = list(model.claude_events(served.reply))
     time.sleep(seconds / 2)
     yield "".join(events[:3])
     time.sleep(seconds / 2)
+    served.answered = time.monotonic()
     yield "".join(events[3:])

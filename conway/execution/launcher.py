@@ -122,9 +122,13 @@ def take(key: Hashable) -> Launcher | None:
         return _waiting.pop(key, None)
 
 
+def is_waiting(key: Hashable) -> bool:
+    return key in _waiting
+
+
 def has_room_for(key: Hashable) -> bool:
     most = min(MAX_WAITING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 16)
-    return key not in _waiting and len(_waiting) < most
+    return not is_waiting(key) and len(_waiting) < most
 
 
 def keep(key: Hashable, launcher: Launcher) -> None:

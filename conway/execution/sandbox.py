@@ -268,6 +268,11 @@ class Confinement:
         return VARIABLES | layout.toolchains.variables | self.policy.indexes.variables | places | trust
 
 
+def is_waiting(home: Home, task: str) -> bool:
+    """Return whether a sandbox waits for a task's next command."""
+    return launcher.is_waiting((home.path, task, False))
+
+
 def release(home: Home, task: str) -> None:
     """End the sandboxes that wait for a task's next command and check, which would otherwise take a minute."""
     for is_check in (False, True):

@@ -47,6 +47,10 @@ def warm(rt: Runtime, task: Task) -> None:
         command.warm(task.spec.network)
 
 
+def is_warm(rt: Runtime, task: Task) -> bool:
+    return sandbox.is_waiting(rt.home, _task_name(task))
+
+
 def release(rt: Runtime, task: Task) -> None:
     """Say that the task will run no command soon."""
     sandbox.release(rt.home, _task_name(task))

@@ -27,7 +27,7 @@ class Toolchains:
 def find(read: Sequence[Path]) -> Toolchains:
     """Return the usual toolchains and the folders in `sandbox.read`, with the entries of PATH that lead to them."""
     home = os.path.realpath(os.path.expanduser("~"))
-    usual = [path for name in PROGRAMS if os.access(path := f"{home}/{name}", os.F_OK)]
+    usual = [f"{home}/{name}" for name in PROGRAMS if os.access(f"{home}/{name}", os.F_OK)]
     readable = [*usual, *(os.path.realpath(folder) for folder in read if folder.exists())]
     path = [
         entry

@@ -98,8 +98,7 @@ def _add_call(journal: Journal, account: Account, model: str, day: str, state: s
 def settle(journal: Journal, call_id: int, usd: float, usage: Usage, error: str | None = None) -> None:
     tokens = {name: count for name, count in vars(usage).items() if name.endswith("_tokens")}
     with journal.write():
-        _charge(journal, call_id, usd, calls=0)
-        journal.update("calls", call_id, state="settled", error=error, **tokens)
+        _charge(journal, call_id, usd, calls=0, state="settled", error=error, **tokens)
 
 
 def lose(journal: Journal, call_id: int, error: str) -> None:
@@ -137,11 +136,11 @@ def _too_much(name: str, limit: float, spent: float, usd: float) -> str:
     return f"{name} is {dollars(limit)}: {dollars(spent)} is spent, and the next call could cost {dollars(usd)}."
 
 
-def _charge(journal: Journal, call_id: int, usd: float, calls: int) -> None:
+def _charge(journal: Journal, call_id: int, usd: float, calls: int, **columns: Any) -> None:
     """Set a call's cost, and carry the difference into every sum that holds it."""
     call = journal.rows("SELECT * FROM calls WHERE id = ?", call_id)[0]
     more = usd - call["cost_usd"]
-    journal.update("calls", call_id, cost_usd=usd)
+    journal.update("calls", call_id, cost_usd=usd, **columns)
     journal.run(
         "INSERT INTO spending VALUES (?, ?, ?, ?, ?5, ?6) "
         "ON CONFLICT DO UPDATE SET calls = calls + ?5, usd = round(usd + ?6, 10)",

@@ -3,7 +3,6 @@
 import os
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from conway.core import places
@@ -151,7 +150,7 @@ def note_host_output(journal: Journal, task: Task) -> None:
 
 
 def has_own_workdir(journal: Journal, task: Task) -> bool:
-    return Path(task.workdir).is_relative_to(journal.home.work)
+    return task.workdir.startswith(f"{journal.home.work}/")
 
 
 def update(journal: Journal, task_id: int, **columns: Unpack[Columns]) -> None:

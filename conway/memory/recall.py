@@ -34,9 +34,11 @@ def notes(rt: Runtime, task: Task, is_first_turn: bool) -> tuple[str, str]:
     """
     if not _is_offered(rt, task):
         return "", ""
-    if not is_first_turn:
-        rt.journal.run("UPDATE memory_notes SET frozen = 1 WHERE task_id = ? AND NOT frozen", task.id)
-    rows = rt.journal.rows("SELECT text, by_meaning FROM memory_notes WHERE task_id = ?", task.id)
+    rows = rt.journal.rows("SELECT text, by_meaning, frozen FROM memory_notes WHERE task_id = ?", task.id)
+    if rows and not (is_first_turn or rows[0]["frozen"]):
+        with rt.journal.write():
+            sql = "UPDATE memory_notes SET frozen = 1 WHERE task_id = ? RETURNING text, by_meaning"
+            rows = rt.journal.rows(sql, task.id)
     return (rows[0]["text"], rows[0]["by_meaning"]) if rows else ("", "")
 
 

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import httpx2
@@ -41,7 +42,7 @@ def post(
     A reply that its reader cannot make sense of counts as lost.
     """
     try:
-        with client.stream("POST", path, **content) as response:
+        with client.stream("POST", _url(client, path), **content) as response:
             if not response.is_success:
                 raise failure(endpoint, _error_in(response.read()), response.status_code, response.headers)
             is_stream = "event-stream" in response.headers.get("content-type", "")
@@ -50,6 +51,12 @@ def post(
             yield _events(chunks) if is_stream else iter([json.loads(b"".join(chunks))])
     except (httpx2.HTTPError, *MALFORMED) as error:
         raise network_failure(endpoint.provider.title, error) from None
+
+
+@lru_cache(maxsize=32)
+def _url(client: httpx2.Client, path: str) -> httpx2.URL:
+    """Return a path's whole address, which the client would parse anew for each call."""
+    return client.build_request("POST", path).url
 
 
 def as_json(body: dict[str, Any]) -> dict[str, Any]:

@@ -115,7 +115,7 @@ def flush(path: Path) -> None:
     """Put a file or a folder on the disk itself, which a Mac's fsync does not."""
     handle = os.open(path, os.O_RDONLY)
     try:
-        fcntl.fcntl(handle, fcntl.F_FULLFSYNC) if hasattr(fcntl, "F_FULLFSYNC") else os.fsync(handle)
+        fcntl.fcntl(handle, fcntl.F_FULLFSYNC) if hasattr(fcntl, "F_FULLFSYNC") else os.fdatasync(handle)
     finally:
         os.close(handle)
 

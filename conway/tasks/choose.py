@@ -42,7 +42,7 @@ def _answered_by(ctx: StepContext, reply: Step) -> Step | None:
 
 def _ask_model(ctx: StepContext) -> None:
     journal, conversation = ctx.rt.journal, Conversation(ctx)
-    with stage.meanwhile(lambda: shell.warm(ctx.rt, ctx.task)):
+    with stage.meanwhile(lambda: shell.warm(ctx.rt, ctx.task), unless=shell.is_warm(ctx.rt, ctx.task)):
         reply = steering.first_look(ctx) or conversation.ask()
     turn = conversation.turn
     if not reply.problem:

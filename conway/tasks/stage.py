@@ -71,10 +71,11 @@ def afterwards(rt: Runtime, step_id: int, work: Callable[[StepContext], None]) -
 
 
 @contextmanager
-def meanwhile(work: Callable[[], None]) -> Iterator[None]:
+def meanwhile(work: Callable[[], None], unless: bool) -> Iterator[None]:
     """Do work that nobody waits for yet, if the block lasts long enough to be idle."""
     timer = threading.Timer(GIVE_WAY, work)
-    timer.start()
+    if not unless:
+        timer.start()
     try:
         yield
     finally:

@@ -37,11 +37,10 @@ IGNORED_BY_SET_E = re.compile(
 
 def baseline(ctx: StepContext) -> list[Check]:
     """Give every check that has never run its first run, which says how it stood before the work."""
-    journal = ctx.rt.journal
-    for check in checks.of_task(journal, ctx.task.id):
-        if check.seconds is None:
-            _run(ctx, check, first=True)
-    return checks.of_task(journal, ctx.task.id)
+    known = checks.of_task(ctx.rt.journal, ctx.task.id)
+    for check in (new := [check for check in known if check.seconds is None]):
+        _run(ctx, check, first=True)
+    return checks.of_task(ctx.rt.journal, ctx.task.id) if new else known
 
 
 def refresh(ctx: StepContext, which: Iterable[Check]) -> list[Check]:
@@ -58,12 +57,12 @@ def update(ctx: StepContext, at_claim: bool) -> list[Check]:
     """Run the checks whose result may have changed. Slow ones, and those of the world, wait for a claim of done."""
     journal = ctx.rt.journal
     known = checks.of_task(journal, ctx.task.id)
-    for check in known if at_claim else quick_and_stale(known):
+    for check in (due := known if at_claim else quick_and_stale(known)):
         if (check.passed or not at_claim) and _still_holds(ctx, check):
             checks.save(journal, check, fresh=True)
         else:
             _run(ctx, check, first=False)
-    return checks.of_task(journal, ctx.task.id)
+    return checks.of_task(journal, ctx.task.id) if due else known
 
 
 def _still_holds(ctx: StepContext, check: Check) -> bool:
