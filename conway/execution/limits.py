@@ -2,15 +2,49 @@
 
 import os
 import shutil
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from conway.settings.load import Config
 
+if TYPE_CHECKING:
+    import psutil
+
 MB = 1_000_000
+LISTING_LASTS = 0.2  # seconds
 LEAST_GROWTH = 50 * MB  # that a command is blamed for a disk that is nearly full
+_listing = threading.Lock()
+
+
+def _family(pid: int) -> list["psutil.Process"]:
+    """Return a command's process and all its descendants."""
+    with _listing:
+        children = _children(time.monotonic() // LISTING_LASTS)
+    family = [process for process in children.get(os.getpid(), ()) if process.pid == pid]
+    for parent in family:
+        family += children.get(parent.pid, ())
+    return family
+
+
+@lru_cache(maxsize=1)
+def _children(period: float) -> dict[int, list["psutil.Process"]]:
+    """Return this process's descendants by their parent. `period` only keys the cache.
+
+    It takes a look at every process of the machine, so all commands share one.
+    """
+    import psutil
+
+    found = defaultdict(list)
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found[process.ppid()].append(process)
+    return found
 
 
 class Watch:
@@ -28,9 +62,7 @@ class Watch:
     def _memory_or_processes(self, pid: int) -> str | None:
         import psutil
 
-        family, used = [], 0
-        with suppress(psutil.Error):
-            family = [leader := psutil.Process(pid), *leader.children(recursive=True)]
+        family, used = _family(pid), 0
         if len(family) > self._limits.processes:
             return f"Stopped: it had more than {self._limits.processes:,} processes, the limit sandbox.processes"
         limit = (self._limits.memory_mb or psutil.virtual_memory().total // 2 // MB) * MB
