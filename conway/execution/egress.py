@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urljoin
 
 from conway.context import Runtime, StepContext
+from conway.core import places
 from conway.core.types import OWNER_WORDS, Lane, Step, StepKind, Task
 from conway.errors import Refused
 from conway.execution import shell, start_of_work
@@ -39,7 +40,7 @@ def is_at_risk(ctx: StepContext, counting_memory: bool = True) -> bool:
 
 
 def objection(ctx: StepContext, url: "httpx.URL", host_only: bool = False) -> str | None:
-    """Return why the model needs the owner's approval to read this URL, if it does. It looks up no name.
+    """Return why the model needs the owner's approval to read this URL, if it does. It does not look up the URL.
 
     With `host_only`, more than the URL is sent, so a URL that the task has read does not count.
     """
@@ -153,8 +154,9 @@ def _holds_private_data(rt: Runtime, root: Task) -> bool:
         return True
     called = "FROM tasks JOIN steps ON task_id = tasks.id WHERE root_id = ? AND receipt IS NOT 'rejected'"
     commands = journal.value(f"SELECT group_concat(args ->> 'command', ' ') {called}", root.id) or ""
-    if any(is_named(re.sub(r":\d+$", "", host), commands) for host in rt.settings.http.allow):
-        return True  # the proxy lets a command reach such a host at a private address
+    named = [host for host in rt.settings.http.allow if is_named(re.sub(r":\d+$", "", host), commands)]
+    if named and (places.worker_of(root.workdir) or not all(map(_is_public, named))):
+        return True  # the proxy lets a command reach such a host at a private address, and a worker has its own DNS
     tools = journal.rows(f"SELECT tool {called}", root.id)
     servers = {tool.partition("__")[0] for (tool,) in tools if "__" in (tool or "")}
     if any(not journal.get(f"mcp:{name}", {}).get("browser") for name in servers):  # a browser has no logins
@@ -163,10 +165,20 @@ def _holds_private_data(rt: Runtime, root: Task) -> bool:
     return any(not text.startswith("Files: none") for text in listings)
 
 
+def _is_public(host: str) -> bool:
+    from conway.execution import addresses
+
+    try:
+        return all(map(addresses.is_public, addresses.resolve(addresses.parse(f"https://{host}"))))
+    except Refused:
+        return False
+
+
 def _ran_on_host(effect: Step) -> bool:
     """A command of the model's counts even if it printed nothing, since it can copy a file into the workdir."""
     tool = tool_of(effect)
-    return bool((tool.runs_models_shell and effect.asked) or (tool.runs_owners_shell and effect.output))
+    left_sandbox = effect.args.get("host") or effect.can_remember  # a mere repeat is asked about too, without Always
+    return bool((tool.runs_models_shell and left_sandbox) or (tool.runs_owners_shell and effect.output))
 
 
 def _owners_words(ctx: StepContext, root: Task, history: list[Step]) -> str:

@@ -24,7 +24,10 @@ _listing = threading.Lock()
 
 def _family(pid: int) -> list["psutil.Process"]:
     """Return a command's process and all its descendants."""
-    with _listing:
+    import psutil
+
+    children = {}
+    with _listing, suppress(psutil.Error):  # /proc may list processes that it does not show
         children = _children(time.monotonic() // LISTING_LASTS)
     family = [process for process in children.get(os.getpid(), ()) if process.pid == pid]
     for parent in family:

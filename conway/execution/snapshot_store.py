@@ -23,6 +23,7 @@ from conway.settings.home import Home, file_stamp, flush
 from conway.util import locks
 
 CHUNK = 1 << 20
+MAX_LOG = 4_500_000  # bytes; SQLite has by then copied it to the store, but would never shrink it
 MAX_IDLE = 32  # connections
 LATEST = "latest"  # the snapshot by which the next one knows the files that need not be read again
 SCHEMA = """
@@ -86,7 +87,7 @@ def opened(home: Home, path: Path, durable: bool = True) -> Iterator["Store"]:
                 yield (kept := Store(db))
                 is_empty = not db.execute("SELECT 1 FROM snapshots UNION ALL SELECT 1 FROM step_changes").fetchone()
                 db.commit()
-                if kept.waits_for_disk:
+                if kept.waits_for_disk or _log_size(path) > MAX_LOG:
                     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 if durable and not is_empty:
                     db.execute("PRAGMA journal_mode = WAL")
@@ -102,6 +103,12 @@ def flush_log(path: Path) -> None:
     """Put a store's latest transactions on the disk."""
     with suppress(OSError):  # with no log, they are there
         flush(Path(f"{path}-wal"))
+
+
+def _log_size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return os.path.getsize(f"{path}-wal")
+    return 0
 
 
 def _delete(path: Path) -> None:

@@ -37,7 +37,9 @@ CONSTANT = re.compile(
     r"(?:[-+]=? ?1|[*/] ?(?:60|100|1000|1024|3600|86400)|[=<>+] ?0|exit[( ]\d)(?![\d.])|[,=] ?[012]\)|\[-?[01]?:-?1?\]"
 )
 WORD = re.compile(r"[^\W_]{2,}|[A-Z]")
-JSON_KEY = re.compile(r'"[^"\n]*"\s*:')
+FIELD = re.compile(r'"[^"\n]*"\s*:|</?[\w:]+(?=[ />])')  # a key of JSON, or a tag of XML
+# What follows these says what to do, wherever the model learnt it.
+BEFORE_SUBCOMMAND = re.compile(r"git|make|just|cargo|go|docker|pip3?|(npm|pnpm|yarn|bun|uv)( run)?|python[\d.]* -m")
 SEPARATOR = re.compile(r"[,;|\t]")
 PROSE_ARGUMENTS = ("message", "body", "value", "text", "subject", "content", "old", "new")
 PRINTERS = ("echo", "printf")
@@ -132,15 +134,16 @@ def _values(text: str) -> list[str]:
 
 
 def _copied_word(literals: list[str], seen: str, fixed: str) -> str | None:
-    """Return a word that a step takes from the data. The names of a table's columns and JSON's keys are no data."""
+    """Return a word that a step takes from the data. The names of columns and fields are no data."""
     lines = []
     for separators, group in groupby(seen.splitlines(), lambda line: len(SEPARATOR.findall(line))):
         first, *rows = group
         is_header = separators and rows and not re.search(r"\b\d|:", first)
         lines += rows if is_header else [first, *rows]
-    text = JSON_KEY.sub(" ", "\n".join(lines))
+    text = FIELD.sub(" ", "\n".join(lines))
     data = _words(text)
-    own = _words(FORMAT.sub(" ", " ".join(literals))) - _words(fixed)
+    known = _words(fixed)
+    own = {word for word in _words(FORMAT.sub(" ", " ".join(literals))) if not known & {word, f"{word}s"}}
     # Some languages put no space between words.
     return min((word for word in own if word in data or (not word.isascii() and word in text)), default=None)
 
@@ -179,6 +182,8 @@ def _shell(command: str, outside: bool) -> Parts:
                 parts.literals.append(word.partition("=")[2])
             elif word not in ("do", "then", "else", "if", "sudo", "{", "!"):
                 program = PurePath(word).name
+        elif BEFORE_SUBCOMMAND.fullmatch(program if previous == program else f"{program} {previous}") and not outside:
+            pass
         elif previous.endswith("<<<") or previous in ("-m", "--message", "--body"):
             parts.written.append(word)
         elif previous.strip("&") in (">", ">>", "<"):

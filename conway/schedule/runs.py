@@ -130,7 +130,8 @@ def close(rt: Runtime, run: Run, outcome: str, detail: str = "") -> None:
         last_was_gate = outcome == "gated" and [r.outcome for r in recent(journal, run.job, 2)[1:]] == ["error"]
         errors = 0 if outcome in ("done", "free", "review") or last_was_gate else errors
         journal.run("UPDATE jobs SET errors = ? WHERE id = ?", errors, run.job)
-        key = f"error:{run.id}:{run.slot}"  # by which a conversation knows that it may hold a host command's output
+        # By this key a conversation knows that it may hold a host command's output.
+        key = f"error:{run.id}:{run.slot}" if entry.definition.when or run.task_id else None
         if errors == MAX_ERRORS:
             journal.run("UPDATE jobs SET next_at = NULL WHERE id = ?", run.job)
             outbox.post(

@@ -3,9 +3,10 @@
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
-from conway.execution import protect, seatbelt, toolchains
+from conway.execution import limits, protect, seatbelt, toolchains
 from conway.execution.git import start
 from conway.execution.layout import Layout
 from conway.settings.home import Home
@@ -89,3 +90,12 @@ def test_the_macs_wrappers_lead_git_to_the_private_copy_and_mktemp_to_tmpdir(con
         f"Second\nFirst\n{given}/"
     )
     assert on_host(work, "git log --format=%s") == "First"
+
+
+def test_a_command_goes_on_if_the_processes_cannot_be_listed(open_runtime, monkeypatch):
+    def refuse(*arguments, **options):
+        raise psutil.AccessDenied(1)
+
+    limits._children.cache_clear()
+    monkeypatch.setattr(psutil.Process, "children", refuse)
+    assert limits.Watch(open_runtime().config, [])(1) is None

@@ -147,6 +147,21 @@ def test_a_word_or_figure_inside_a_script_is_stale_unless_it_names_a_field_or_a_
 
 
 @pytest.mark.parametrize(
+    ("command", "is_stale"),
+    [
+        ("git add -A; make test; npm run build; python3 -m pytest", False),
+        ("grep -c ERROR log", False),
+        ("grep -o '<title>[^<]*' feed", False),
+        ("git checkout acme", True),
+        ("npm install acme", True),
+    ],
+)
+def test_a_subcommand_a_tag_and_the_singular_of_a_word_in_the_goal_are_not_stale(rt, command, is_stale):
+    seen = "Use git add, make test, npm run build or pytest.\nERROR\n<title>acme</title>"
+    assert bool(pinned(rt, ended(rt, "Count the errors", ran("cat notes", seen), ran(command))).then) == is_stale
+
+
+@pytest.mark.parametrize(
     ("tool", "args", "is_stale"),
     [
         ("notify", {"message": "One order is late"}, True),

@@ -10,6 +10,7 @@ from conway.execution import restore, snapshot, snapshot_store
 from conway.memory.forget import forget
 from conway.owner import answers
 from conway.projects import undo
+from tests.support.harness import until
 from tests.support.repositories import git, repository
 from tests.support.stages import drive
 from tests.support.standins.model import bash, call
@@ -261,3 +262,13 @@ def test_a_pinned_step_can_be_undone(conway, open_runtime, work):
     assert "+after" in undo.diff(rt, task.id)
     undo.undo(rt, task.id)
     assert (conway.work / "mine").read_text() == "before"
+
+
+def test_a_steps_record_goes_to_the_disk_as_it_begins_and_a_large_log_is_emptied(conway, open_runtime, monkeypatch):
+    home, flushed = open_runtime().home, []
+    monkeypatch.setattr(snapshot_store, "flush_log", flushed.append)
+    assert snapshot.take(home, conway.work, "task", None, 1) is None
+    until(lambda: flushed)
+    (conway.work / "large").write_bytes(os.urandom(5_000_000))
+    snapshot.record(home, conway.work, "task", 1)
+    assert os.path.getsize(f"{flushed[0]}-wal") == 0

@@ -201,6 +201,9 @@ def test_a_url_from_an_mcp_server_counts_as_read_unless_the_model_gave_it_one(mo
 def test_whatever_ran_with_the_owners_rights_is_private_data(conway, model, open_runtime, web, monkeypatch, source):
     conway.configure('http.allow = ["nas.example:80"]')
     (diary := conway.folder / "diary").write_text("Dear diary")
+    if source == "allowed host":
+        monkeypatch.setattr(addresses, "resolve", lambda url: ["127.0.0.2" if "nas" in url.host else "127.0.0.1"])
+        monkeypatch.setattr(addresses, "is_public", lambda address: address == "127.0.0.1")
     if source == "no sandbox":
         monkeypatch.setattr(shell, "sandbox_problem", lambda ctx: "there is no sandbox")
     check = {
@@ -230,14 +233,26 @@ def test_the_output_of_when_is_private_and_only_its_links_and_hosts_are_free(con
     assert asks(tasks.get(rt.journal, 1)) and len(web.requests) == 2
 
 
-def test_the_error_of_a_when_command_makes_the_chat_that_is_told_private(conway, model, open_runtime, web):
-    write_jobs(conway, job(when="echo Dear diary; exit 2"))
+def test_a_public_host_in_the_allow_list_and_a_repeat_do_not_make_later_commands_ask(conway, model, open_runtime, web):
+    conway.configure('http.allow = ["docs.example"]')
+    model.script(*[bash("echo curl docs.example")] * 2, bash("echo more"), "Read.")
+    rt = open_runtime()
+    task = drive(rt, tasks.create(rt.journal, "Read it", Spec(network=True), tasks.Origin()).id)[0]
+    assert "already did" in task.reason and not asks(task)
+    answers.approve(rt, task.id)
+    assert not asks(drive(rt, task.id)[0])
+
+
+@pytest.mark.parametrize("when", [True, False])
+def test_a_jobs_error_makes_a_chat_private_only_if_it_may_quote_when(conway, model, open_runtime, web, when):
+    missing = {"kind": "task_file", "path": "Dear diary.md"}
+    write_jobs(conway, job(when="echo Dear diary; exit 2") if when else job(payload=missing))
     tick(rt := open_runtime(), at("06-01 00:00"))
     tick(rt, at("06-01 08:00"))
     chats.add_message(rt.journal, chats.current(rt.journal, chats.Chat("web", "me")), 1)
     model.script(get(web.at("other", "/?diary")), "Read.")
     conversations.say(rt, "web", "me", "Why?")
-    assert asks(drive(rt, 1)[0]) and "Dear diary" in model.turns[0].text
+    assert asks(drive(rt, 1)[0]) == when and "Dear diary" in model.turns[0].text
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Basic b3duZXI="}])
