@@ -258,7 +258,7 @@ def measure(trials):
         parts.append(idle(daemons))
         # What a daemon does after it has answered must not be timed as part of the next task.
         parts += [in_turns(trials, with_daemon, pause=1), in_turns(trials, first_words, pause=1)]
-        parts += [in_turns(trials, three_steps, runs=3, pause=1), in_turns(trials, ten_steps, runs=1, pause=3)]
+        parts += [in_turns(trials, three_steps, runs=3, pause=1), in_turns(trials, ten_steps, runs=3, pause=3)]
     return {name: {key: value for part in parts for key, value in part[name].items()} for name in trials}
 
 

@@ -79,7 +79,8 @@ def take(home: Home, workdir: Path, task: str, name: str | None, step: int | Non
                 kept.open_step(task, step, now)
     except (Refused, OSError) as error:
         return str(error)
-    _flush_soon(home, workdir)  # or a power cut during the step could keep its changes and lose its record
+    if _is_owners(home, workdir):  # or a power cut could keep the step's changes and lose its record
+        _flushing.submit(snapshot_store.flush_log, snapshot_store.path_for(home, workdir))
     return None
 
 
@@ -88,13 +89,7 @@ def record(home: Home, workdir: Path, task: str, step: int) -> None:
     with store(home, workdir) as kept:
         if (before := kept.open_steps(task).get(step)) and (now := current(kept, home, workdir, task)).is_whole:
             kept.close_step(task, step, _between(before, now), is_sure=True)
-        kept.waits_for_disk = False  # nothing is about to overwrite these files
-    _flush_soon(home, workdir)
-
-
-def _flush_soon(home: Home, workdir: Path) -> None:
-    if _is_owners(home, workdir):
-        _flushing.submit(snapshot_store.flush_log, snapshot_store.path_for(home, workdir))
+        kept.waits_for_disk = False  # after a power cut, the step would only count as interrupted
 
 
 def current(kept: Store, home: Home, workdir: Path, task: str) -> Tree:
