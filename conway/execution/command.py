@@ -9,7 +9,7 @@ from conway.execution import credentials, known_tokens, process, sandbox, snapsh
 from conway.execution.git.collect import NOT_KEPT
 from conway.execution.process import Finished
 from conway.execution.proxy import indexes
-from conway.execution.proxy.policy import Policy
+from conway.execution.proxy.policy import Network, Policy
 from conway.settings.load import Config
 
 
@@ -33,7 +33,7 @@ class ShellCommand:
         # The output may be that of `git remote -v`, so a password in a URL is masked as well.
         return finished if by_owner else replace(finished, output=credentials.mask(finished.output, with_urls=True))
 
-    def in_sandbox(self, network: bool, hosts: Sequence[str] = ()) -> Finished:
+    def in_sandbox(self, network: Network, hosts: Sequence[str] = ()) -> Finished:
         """Run it confined to its folder. `hosts` are those that the owner let this task download from."""
         known_tokens.note(self.folder, self.text)
         return self._confined(self._terms(network, hosts))
@@ -46,13 +46,13 @@ class ShellCommand:
         """Run text of Conway's own, which changes nothing, in the sandbox."""
         return self._confined(replace(self._terms(False, ()), keeps_git=False))
 
-    def as_check(self, network: bool, snapshot_name: str | None, hosts: Sequence[str] = ()) -> Finished:
+    def as_check(self, network: Network, snapshot_name: str | None, hosts: Sequence[str] = ()) -> Finished:
         """Run it in a throwaway copy of a snapshot, or of the folder as it is. One too large to copy is used itself."""
         with snapshot.throwaway(self.config.home, self.folder, snapshot_name, self.task) as copy:
             terms = self._terms(network, hosts)
             return self._confined(replace(terms, keeps_git=copy is None, copy=copy, snapshot=snapshot_name))
 
-    def _terms(self, network: bool, hosts: Sequence[str]) -> sandbox.Confinement:
+    def _terms(self, network: Network, hosts: Sequence[str]) -> sandbox.Confinement:
         settings = self.config.settings
         owners = indexes.find(self.config.home.path, self.task or self.marker)
         policy = Policy(network, [*settings.sandbox.hosts, *hosts], settings.http.allow, owners)

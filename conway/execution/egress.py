@@ -12,7 +12,7 @@ from conway.core import places
 from conway.core.types import OWNER_WORDS, Lane, Step, StepKind, Task
 from conway.errors import Refused
 from conway.execution import shell, start_of_work
-from conway.execution.proxy.policy import REGISTRIES
+from conway.execution.proxy.policy import REGISTRIES, Network
 from conway.interfaces import tool_of
 from conway.journal import chats, steps, tasks, turns
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import httpx
 
 URL = re.compile(r"https?://[^\s<>\"'`\\]+", re.I)
+HOST = re.compile(r"(?<![a-z0-9-])[a-z0-9-]+(?:\.[a-z0-9-]+)+")
 LINK = re.compile(r"\]\(([^\s()]+)\)")
 REDIRECTED = re.compile(r"HTTP \d+\nurl: (\S+)")
 CLOSING = ".,;:!?)]}*"
@@ -65,6 +66,19 @@ def objection(ctx: StepContext, url: "httpx.URL", host_only: bool = False) -> st
             ):
                 return None
     return f"the task has read private data, and {url.host} is not in http.allow"
+
+
+def network(ctx: StepContext) -> Network:
+    """Return where the task's commands and checks may send anything. A risk leaves only the owner's hosts."""
+    if not (ctx.task.spec.network and is_at_risk(ctx)):
+        return ctx.task.spec.network
+    root = tasks.get(ctx.rt.journal, ctx.task.root_id)
+    if root.confidential:
+        return []
+    commands = [step.args.get("command") for step in root.spec.steps] + [check.run for check in root.spec.checks]
+    words = "\n".join([_owners_words(ctx, root, _history(ctx, root)), *filter(None, commands)]).lower()
+    named = {host.removeprefix("www.") for host in HOST.findall(words) if is_named(host, words)}
+    return [*shell.granted_hosts(ctx), *(f"{start}{host}" for host in sorted(named) for start in ("", "www."))]
 
 
 def has_read(ctx: StepContext, url: "httpx.URL") -> bool:

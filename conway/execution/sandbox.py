@@ -230,7 +230,7 @@ class Confinement:
         from conway.execution.proxy import certificates
 
         plan = Plan(layout.given, env=self._environment(layout, layout.given if ON_MAC else bubblewrap.GIVEN))
-        plan.give("trusted.pem", certificates.bundle(self.policy.is_open))
+        plan.give("trusted.pem", certificates.bundle(self.policy.has_network))
         if ON_MAC:
             return plan
         plan.argv = bubblewrap.argv(layout, plan)

@@ -14,6 +14,7 @@ from conway.errors import Refused, Transient, Unanswered
 from conway.execution import operations, sandbox, workdir
 from conway.execution.command import ShellCommand
 from conway.execution.process import Finished
+from conway.execution.proxy.policy import Network
 from conway.journal import steps
 
 
@@ -33,8 +34,8 @@ def on_host(
     )
 
 
-def in_sandbox(ctx: StepContext, text: str, timeout: float) -> Finished:
-    place, network, hosts = ctx.task.workdir, ctx.task.spec.network, granted_hosts(ctx)
+def in_sandbox(ctx: StepContext, text: str, timeout: float, network: Network) -> Finished:
+    place, hosts = ctx.task.workdir, granted_hosts(ctx)
     if places.worker_of(place):
         return _ask(ctx, place, kind="sandbox", text=text, timeout=timeout, network=network, args={"hosts": hosts})
     return _command(ctx, text, timeout).in_sandbox(network, hosts)
@@ -56,9 +57,11 @@ def release(rt: Runtime, task: Task) -> None:
     sandbox.release(rt.home, _task_name(task))
 
 
-def as_check(ctx: StepContext, text: str, timeout: float, by_owner: bool, snapshot: str | None) -> Finished:
+def as_check(
+    ctx: StepContext, text: str, timeout: float, network: Network, by_owner: bool, snapshot: str | None
+) -> Finished:
     """Run shell text in the sandbox, in a throwaway copy of a snapshot or of the workdir."""
-    place, network, hosts = ctx.task.workdir, ctx.task.spec.network, granted_hosts(ctx)
+    place, hosts = ctx.task.workdir, granted_hosts(ctx)
     if places.worker_of(place):
         details = {"network": network, "by_owner": by_owner, "args": {"snapshot": snapshot, "hosts": hosts}}
         return _ask(ctx, place, kind="check", text=text, timeout=timeout, **details)

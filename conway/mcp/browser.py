@@ -53,7 +53,7 @@ def confined(rt: Runtime, server: Server) -> Iterator[Server]:
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         socket.create_server(("127.0.0.1", 0)) as listener,
-        serving(listener, Policy(is_open=True, allowed=rt.settings.http.allow), []),
+        serving(listener, Policy(network=True, allowed=rt.settings.http.allow), []),
     ):
         config = Path(folder, "config.json")
         config.write_text(json.dumps({"browser": {"launchOptions": {"args": [NO_DIRECT_UDP]}}}))

@@ -12,7 +12,7 @@ from conway.context import Runtime, StepContext
 from conway.core.states import Transition
 from conway.core.types import StepKind, Task
 from conway.errors import Refused, Transient
-from conway.execution import shell, snapshot, start_of_work
+from conway.execution import egress, shell, snapshot, start_of_work
 from conway.execution.repository import GitFailed, git
 from conway.journal import checks, steps, tasks
 from conway.projects import checkout, store
@@ -48,7 +48,8 @@ def settle_checks(ctx: StepContext) -> None:
         checks.remove(journal, failed)
     elif start and snapshot.new_packages(home, ctx.workdir, start):
         for check in failed:
-            run = partial(shell.as_check, ctx, check.spec.run or "", TIMEOUT, True, start + snapshot.WITH_PACKAGES)
+            text, with_packages = check.spec.run or "", start + snapshot.WITH_PACKAGES
+            run = partial(shell.as_check, ctx, text, TIMEOUT, egress.network(ctx), True, with_packages)
             with suppress(Refused):
                 if shell.answered(run).exit_code == 0:
                     checks.save(journal, check, before=True)
@@ -151,7 +152,7 @@ def _commit_the_rest(ctx: StepContext) -> bool:
         "if [ -f .gitmodules ]; then git status --porcelain=2 --ignore-submodules=none; fi"
     )
     with start_of_work.recording_with_last_write(ctx):
-        finished = shell.answered(lambda: shell.in_sandbox(ctx, script, TIMEOUT))
+        finished = shell.answered(lambda: shell.in_sandbox(ctx, script, TIMEOUT, network=False))
     if finished.exit_code != 0:
         raise Refused(f"its changes could not be committed ({clip(finished.output.strip(), 500)})")
     return bool(re.search(r"^1 .. S", finished.output, re.M))

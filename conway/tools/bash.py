@@ -1,6 +1,7 @@
 """The `bash` tool."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from conway.errors import ConwayError, Refused
 from conway.execution import egress, shell
 from conway.execution.proxy.policy import REGISTRIES
 from conway.interfaces import Intent, Tool
+from conway.journal import tasks
 from conway.settings.core import Host
 from conway.settings.schema import Settings
 from conway.settings.strict import Duration, Strict
@@ -41,13 +43,29 @@ def assess(ctx: StepContext, args: Args) -> Intent:
     if problem := shell.sandbox_problem(ctx):
         return Intent("outside", shown, problem, can_remember=True)
     if ctx.task.spec.network:
-        why = "the task has read private data" if egress.is_at_risk(ctx) else None
-        return Intent("outside", f"In the sandbox, in {ctx.task.workdir}:\n{args.command}", why, same_as=shown)
+        return _with_network(ctx, args, shown)
     granted = [*shell.granted_hosts(ctx), *ctx.rt.settings.http.allow, *REGISTRIES]
     if new_hosts := [host for host in args.hosts if host not in granted]:
         why = f"the task's commands could then download from {', '.join(new_hosts)}, and put text in the URLs"
         return Intent("local", f"In the sandbox, in {ctx.task.workdir}:\n{args.command}", why, can_remember=True)
     return Intent("local", shown)
+
+
+def _with_network(ctx: StepContext, args: Args, same_as: str) -> Intent:
+    intent = Intent("outside", f"In the sandbox, in {ctx.task.workdir}:\n{args.command}", same_as=same_as)
+    if _is_confidential(ctx):
+        return replace(intent, needs_approval="the task has read private data")
+    if isinstance(open_hosts := egress.network(ctx), list):
+        known = [*open_hosts, *ctx.rt.settings.http.allow]
+        if new_hosts := [host for host in args.hosts if host not in known]:
+            why = f"the task has read private data, and its commands could then send it to {', '.join(new_hosts)}"
+            return replace(intent, needs_approval=why, can_remember=True)
+    return intent
+
+
+def _is_confidential(ctx: StepContext) -> bool:
+    """Return whether the task has read mail or the Linear workspace, so that each command with a network asks."""
+    return tasks.get(ctx.rt.journal, ctx.task.root_id).confidential
 
 
 def run(ctx: StepContext, args: Args) -> Outcome:
@@ -57,7 +75,8 @@ def run(ctx: StepContext, args: Args) -> Outcome:
     timeout = min(args.timeout or MODEL_TIMEOUT, MAX_MODEL_TIMEOUT)
     if args.host or (ctx.step.approved and shell.sandbox_problem(ctx)):
         return shell.outcome(shell.on_host(ctx, args.command, timeout, ctx.task.workdir), True)
-    return shell.outcome(shell.in_sandbox(ctx, args.command, timeout), ctx.task.spec.network)
+    network = ctx.task.spec.network if ctx.step.approved and _is_confidential(ctx) else egress.network(ctx)
+    return shell.outcome(shell.in_sandbox(ctx, args.command, timeout, network), ctx.task.spec.network)
 
 
 def substitute(ctx: StepContext, args: Args) -> tuple[str, dict[str, Any]] | None:

@@ -169,10 +169,8 @@ def _shell(ctx: StepContext, check: Check, place: str, start: str | None, source
     if problem := shell.sandbox_problem(ctx):
         raise Refused(f"It must run in the sandbox, and {problem}")
     if check.author == "model":
-        if ctx.task.spec.network and egress.is_at_risk(ctx):
-            raise Refused("The task has read private data, so the model's check may not use the network")
         shell.expose(ctx)
-    return shell.as_check(ctx, text, TIMEOUT, check.author != "model", start)
+    return shell.as_check(ctx, text, TIMEOUT, egress.network(ctx), check.author != "model", start)
 
 
 def _fetch(ctx: StepContext, check: Check) -> tuple[bool, str]:

@@ -56,7 +56,9 @@ class Connection(BaseHTTPRequestHandler):
             self.policy.admit(url := addresses.parse(f"https://{self.path}"))
             self._require_token()
             found = self.policy.addresses(url)
-            if self.policy.is_open and not any(start.startswith(f"{url}/") for start in self.policy.indexes.logins):
+            if self.policy.is_open(url) and not any(
+                start.startswith(f"{url}/") for start in self.policy.indexes.logins
+            ):
                 self._tunnel(found, addresses.port(url))
                 return
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -77,7 +79,7 @@ class Connection(BaseHTTPRequestHandler):
             if is_chunked or not size.isdecimal() or int(size) > MAX_BODY:
                 raise Refused(f"a request's body needs a Content-Length of at most {MAX_BODY:,}")
             body = self.rfile.read(int(size))
-            if body and not self.policy.is_open:
+            if body and not self.policy.is_open(url):
                 body = downloads.git_fetch(body, self.headers.get("Content-Encoding"))
             response = self._fetch(url, body)
             try:
@@ -126,7 +128,7 @@ class Connection(BaseHTTPRequestHandler):
 
     def _send(self, url: httpx.URL, body: bytes) -> httpx.Response:
         headers = {name.lower(): value for name, value in self.headers.items() if name.lower() not in HOP_HEADERS}
-        if not self.policy.is_open:
+        if not self.policy.is_open(url):
             headers = downloads.headers(headers, is_git_fetch=bool(body))
         if self.command in ("GET", "HEAD") and (login := self.policy.login(url)):
             headers["authorization"] = login
@@ -149,7 +151,7 @@ class Connection(BaseHTTPRequestHandler):
         is_chunked = has_body and "content-length" not in response.headers
         self.send_response_only(response.status_code)
         dropped = HOP_HEADERS - {"content-length"}
-        if not self.policy.is_open or self.policy.login(url):
+        if not self.policy.is_open(url) or self.policy.login(url):
             dropped |= {"set-cookie"}  # a session is as good as the owner's login
         for name, value in response.headers.raw:
             if name.decode().lower() not in dropped:

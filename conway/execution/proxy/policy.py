@@ -24,17 +24,33 @@ LOOKUP_LASTS = 60  # seconds; an install makes thousands of requests, and a reso
 GIT_FETCH = re.compile(rb"[^?;]{0,500}/git-upload-pack")
 
 
+# Where a command may send any request: to every public host, to none, or only to these and to `http.allow`.
+Network = bool | list[str]
+
+
 @dataclass(frozen=True)
 class Policy:
-    is_open: bool = False  # `network: true`: any request to any public host
+    network: Network = False
     hosts: Sequence[str] = ()  # public hosts to download from
     allowed: Sequence[str] = ()  # `http.allow`, which may be private
     indexes: Indexes = field(default_factory=Indexes)
     _lookups: dict[str, tuple[float, list[str]]] = field(default_factory=dict, init=False, compare=False)
 
+    @property
+    def has_network(self) -> bool:
+        return self.network is not False
+
+    def is_open(self, url: "httpx.URL") -> bool:
+        """Return whether a URL's host may be sent more than a download's request."""
+        from conway.execution import addresses
+
+        if isinstance(self.network, bool):
+            return self.network
+        return addresses.listed(url, [*self.network, *self.allowed])
+
     def loopback_ports(self) -> list[int]:
         """Return the ports of this machine that the sandbox's own `localhost` leads to."""
-        urls = [*self.indexes.urls, *(f"http://{host}" for host in self.allowed if self.is_open)]
+        urls = [*self.indexes.urls, *(f"http://{host}" for host in self.allowed if self.has_network)]
         parts = [part for part in map(urlsplit, urls) if part.scheme == "http" and part.hostname in LOOPBACK]
         ports = {part.netloc.partition(":")[2] for part in parts}
         return sorted(int(port) for port in ports if port.isdecimal() and 1024 <= int(port) < 65536)
@@ -55,10 +71,10 @@ class Policy:
         """Refuse a host that is not let in. That takes no lookup, since a host's name can carry data too."""
         from conway.execution import addresses
 
-        if not (self.is_open or self.is_index(url) or addresses.listed(url, [*self.hosts, *self.allowed])):
+        if not (self.is_open(url) or self.is_index(url) or addresses.listed(url, [*self.hosts, *self.allowed])):
             raise Refused(
-                f"{url.host} is not a package registry, and the owner has not allowed it. If the task needs to "
-                f'download from it, run the command again with hosts: ["{url.netloc.decode()}"], which asks them'
+                f"{url.host} is not a package registry, and the owner has not allowed it. If the task needs "
+                f'it, run the command again with hosts: ["{url.netloc.decode()}"], which asks them'
             )
 
     def addresses(self, url: "httpx.URL") -> list[str]:
@@ -76,7 +92,7 @@ class Policy:
     def vet(self, method: str, url: "httpx.URL", has_body: bool) -> None:
         """Refuse a request that is more than a download."""
         self.admit(url)
-        if self.is_open:
+        if self.is_open(url):
             return
         is_git_fetch = method == "POST" and GIT_FETCH.fullmatch(url.raw_path) and not self.is_index(url)
         if not is_git_fetch and (method not in ("GET", "HEAD") or has_body or len(str(url)) > MAX_URL):

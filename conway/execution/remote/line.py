@@ -15,6 +15,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from conway.errors import ConwayError
+from conway.execution.proxy.policy import Network
 from conway.settings.secrets import MIN_LENGTH
 from conway.settings.strict import Strict
 
@@ -43,7 +44,7 @@ class RemoteCommand(Strict):
     variables: dict[str, str] = Field(default_factory=dict)
     args: dict[str, Any] = Field(default_factory=dict)  # of the operation that `text` names, or of a check
     by_owner: bool = False
-    network: bool = False
+    network: Network = False
     silence: float = 30
 
 
