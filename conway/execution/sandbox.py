@@ -327,7 +327,10 @@ def rules(network: bool, settings: Sandbox) -> str:
     hosts = ", ".join(["package registries", *settings.hosts])
     reach = f"pip, uv and npm can install. Commands can only download, from {hosts}; for other hosts, give `hosts`."
     if network:
-        reach = "Public hosts can be reached through $HTTPS_PROXY, so each command is an outside effect."
+        reach = (
+            "Public hosts can be reached through $HTTPS_PROXY, so each command is an outside effect. "
+            "For a host that the owner did not name, give `hosts`."
+        )
     return (
         f"Sandbox: commands see only the workdir{readable} and installed programs. ~ and "
         f"{'$TMPDIR (not /tmp)' if ON_MAC else '/tmp'} last for the task; background processes end with the command. "
