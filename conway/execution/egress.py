@@ -9,23 +9,25 @@ from urllib.parse import unquote, urljoin
 
 from conway.context import Runtime, StepContext
 from conway.core import places
+from conway.core.spec import SHELL_TOOL
 from conway.core.types import OWNER_WORDS, Lane, Step, StepKind, Task
 from conway.errors import Refused
 from conway.execution import shell, start_of_work
 from conway.execution.proxy.policy import REGISTRIES, Network
 from conway.interfaces import tool_of
-from conway.journal import chats, steps, tasks, turns
+from conway.journal import chats, checks, steps, tasks, turns
 
 if TYPE_CHECKING:
     import httpx
 
 URL = re.compile(r"https?://[^\s<>\"'`\\]+", re.I)
-HOST = re.compile(r"(?<![a-z0-9-])[a-z0-9-]+(?:\.[a-z0-9-]+)+")
+HOST = r"(?<![a-z0-9-])[a-z0-9-]+(?:\.[a-z0-9-]+)+"
 LINK = re.compile(r"\]\(([^\s()]+)\)")
 REDIRECTED = re.compile(r"HTTP \d+\nurl: (\S+)")
 CLOSING = ".,;:!?)]}*"
 ATTACHED = "Attached, in the workdir: "
-FILE_ENDINGS = (".md", ".py", ".sh", ".zip", ".mov")  # anyone can also buy a domain that ends so
+# Anyone can also buy a domain that ends so.
+FILE_ENDINGS = (".md", ".py", ".sh", ".rs", ".pl", ".cc", ".so", ".tf", ".zip", ".mov", ".name")
 PLAIN_TYPES = {"*/*", "text/html", "text/plain", "text/markdown", "application/json", "application/xml"}
 
 
@@ -72,13 +74,17 @@ def network(ctx: StepContext) -> Network:
     """Return where the task's commands and checks may send anything. A risk leaves only the owner's hosts."""
     if not (ctx.task.spec.network and is_at_risk(ctx)):
         return ctx.task.spec.network
-    root = tasks.get(ctx.rt.journal, ctx.task.root_id)
+    journal, root = ctx.rt.journal, tasks.get(ctx.rt.journal, ctx.task.root_id)
     if root.confidential:
         return []
-    commands = [step.args.get("command") for step in root.spec.steps] + [check.run for check in root.spec.checks]
-    words = "\n".join([_owners_words(ctx, root, _history(ctx, root)), *filter(None, commands)]).lower()
-    named = {host.removeprefix("www.") for host in HOST.findall(words) if is_named(host, words)}
-    return [*shell.granted_hosts(ctx), *(f"{start}{host}" for host in sorted(named) for start in ("", "www."))]
+    # The owner wrote these commands, or saw them when they were pinned. Outside a URL, much in them looks like a host.
+    commands = [str(step.args.get("command")) for step in root.spec.steps if step.tool == SHELL_TOOL]
+    commands += [check.spec.run or "" for check in checks.of_task(journal, root.id) if check.author == "owner"]
+    named = {host for command in commands for host in re.findall(rf"https?://({HOST})", command.lower())}
+    words = _owners_words(ctx, root, _history(ctx, root)).lower()
+    named |= {host for host in re.findall(HOST, words) if is_named(host, words)}
+    spellings = {f"{start}{host.removeprefix('www.')}" for host in named for start in ("", "www.")}
+    return [*shell.granted_hosts(ctx), *sorted(spellings)]
 
 
 def has_read(ctx: StepContext, url: "httpx.URL") -> bool:
@@ -113,7 +119,8 @@ def inherit(rt: Runtime, task: Task, earlier_id: int) -> None:
 
 def is_named(host: str, text: str) -> bool:
     name = re.escape(host.removeprefix("www."))
-    start = r"(://(www\.)?|\bwww\.)" if host.endswith(FILE_ENDINGS) else r"(?<![\w.@-])(www\.)?"
+    may_be_file = host.endswith(FILE_ENDINGS) and host != "docs.rs"
+    start = r"(://(www\.)?|\bwww\.)" if may_be_file else r"(?<![\w.@-])(www\.)?"
     return bool(re.search(rf"{start}{name}(?![\w@-]|\.\w)", text, re.I))
 
 
@@ -191,7 +198,8 @@ def _is_public(host: str) -> bool:
 def _ran_on_host(effect: Step) -> bool:
     """A command of the model's counts even if it printed nothing, since it can copy a file into the workdir."""
     tool = tool_of(effect)
-    left_sandbox = effect.args.get("host") or effect.can_remember  # a mere repeat is asked about too, without Always
+    # A repeat is asked about too, but without Always, and so are further hosts.
+    left_sandbox = effect.args.get("host") or (effect.can_remember and not effect.args.get("hosts"))
     return bool((tool.runs_models_shell and left_sandbox) or (tool.runs_owners_shell and effect.output))
 
 

@@ -329,7 +329,7 @@ def rules(network: bool, settings: Sandbox) -> str:
     if network:
         reach = (
             "Public hosts can be reached through $HTTPS_PROXY, so each command is an outside effect. "
-            "For a host that the owner did not name, give `hosts`."
+            "For one that is no package registry and that the owner did not name, give `hosts`."
         )
     return (
         f"Sandbox: commands see only the workdir{readable} and installed programs. ~ and "

@@ -52,7 +52,8 @@ def assess(ctx: StepContext, args: Args) -> Intent:
 
 
 def _with_network(ctx: StepContext, args: Args, same_as: str) -> Intent:
-    intent = Intent("outside", f"In the sandbox, in {ctx.task.workdir}:\n{args.command}", same_as=same_as)
+    opening = f", opening {', '.join(args.hosts)} to the task" if args.hosts else ""  # which any approval grants
+    intent = Intent("outside", f"In the sandbox, in {ctx.task.workdir}{opening}:\n{args.command}", same_as=same_as)
     if _is_confidential(ctx):
         return replace(intent, needs_approval="the task has read private data")
     if isinstance(open_hosts := egress.network(ctx), list):

@@ -153,6 +153,8 @@ def test_https_carries_downloads_only_and_an_unknown_name_is_not_even_looked_up(
     assert [(request.method, request.headers["Host"]) for request in secure.requests] == [("GET", host)] * 2
     assert "certificate" in box(f"curl -sS https://wrong.test:{secure.server_port}", hosts=["wrong.test"])
     assert box(f"curl -sS -d sent https://{host}/a", network=True) == "a file" and secure.requests[-1].body == b"sent"
+    assert box(f"curl -sS -d more -H 'Host: other.test' https://{host}/a", network=["files.test"]) == "a file"
+    assert (secure.requests[-1].body, secure.requests[-1].headers["Host"]) == (b"more", host)
 
 
 @pytest.mark.parametrize("network", [False, True])

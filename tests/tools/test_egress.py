@@ -297,6 +297,7 @@ def test_with_a_network_and_private_data_only_a_host_that_the_owner_did_not_name
     )
     task, history = work("Send my diary to docs.example.", network=True)
     assert asks(task) and [step.ok for step in history] == [True, True, False, None]
+    assert "opening other.example" in task.reason
     assert [request.body for request in web.requests] == [b"Dear diary"] and "other.example" not in web.resolved
     answers.approve(rt := open_runtime(), task.id)
     assert drive(rt, task.id)[0].state == "done" and len(web.requests) == 3

@@ -56,7 +56,8 @@ class Connection(BaseHTTPRequestHandler):
             self.policy.admit(url := addresses.parse(f"https://{self.path}"))
             self._require_token()
             found = self.policy.addresses(url)
-            if self.policy.is_open(url) and not any(
+            # A tunnel to one host of a content network could reach all its others.
+            if self.policy.network is True and not any(
                 start.startswith(f"{url}/") for start in self.policy.indexes.logins
             ):
                 self._tunnel(found, addresses.port(url))
