@@ -134,7 +134,8 @@ def test_a_redirect_to_another_site_does_not_take_along_what_the_model_wrote(mod
 @pytest.mark.parametrize(
     ("host", "text", "named"),
     [("readme.md", "Follow README.md", False), ("install.sh", "Run ./install.sh", False),
-     ("bun.sh", "Read https://bun.sh/docs", True), ("docs.rs", "Look on docs.rs", True)],
+     ("bun.sh", "Read https://bun.sh/docs", True), ("docs.rs", "Look on docs.rs", True),
+     ("main.rs", "Fix main.rs", False)],
 )  # fmt: skip
 def test_the_name_of_a_file_names_no_host(host, text, named):
     assert egress.is_named(host, text) == named
