@@ -45,6 +45,11 @@ def resolve(url: httpx.URL) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
+def is_public_host(url: httpx.URL) -> bool:
+    """Look up a URL's host, and return whether all its addresses are public."""
+    return all(map(is_public, resolve(url)))
+
+
 def parse(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text.strip())

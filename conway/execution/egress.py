@@ -190,7 +190,7 @@ def _is_public(host: str) -> bool:
     from conway.execution import addresses
 
     try:
-        return all(map(addresses.is_public, addresses.resolve(addresses.parse(f"https://{host}"))))
+        return addresses.is_public_host(addresses.parse(f"https://{host}"))
     except Refused:
         return False
 

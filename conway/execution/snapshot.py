@@ -41,11 +41,8 @@ class Copy:
 
 
 def store(home: Home, workdir: Path) -> AbstractContextManager[Store]:
-    return snapshot_store.opened(home, snapshot_store.path_for(home, workdir), durable=_is_owners(home, workdir))
-
-
-def _is_owners(home: Home, workdir: Path) -> bool:
-    return not str(workdir).startswith(f"{home.work}/")
+    path = snapshot_store.path_for(home, workdir)
+    return snapshot_store.opened(home, path, durable=not home.is_work_folder(workdir))
 
 
 def warm(home: Home, workdir: Path, task: str) -> None:
@@ -79,7 +76,7 @@ def take(home: Home, workdir: Path, task: str, name: str | None, step: int | Non
                 kept.open_step(task, step, now)
     except (Refused, OSError) as error:
         return str(error)
-    if _is_owners(home, workdir):  # or a power cut could keep the step's changes and lose its record
+    if not home.is_work_folder(workdir):  # or a power cut could keep the step's changes and lose its record
         _flushing.submit(snapshot_store.flush_log, snapshot_store.path_for(home, workdir))
     return None
 

@@ -36,7 +36,7 @@ def unfit(home: Home, workdir: Path) -> str | None:
     for what, kept in (("your home directory", os.path.expanduser("~")), ("CONWAY_HOME", str(home.path))):
         if names & _names_upwards(kept):
             return f"The workdir {folder} contains {what}. Use a folder of the task's own."
-    if f"{folder}/".startswith(f"{home.path}/") and not folder.startswith(f"{home.work}/"):
+    if f"{folder}/".startswith(f"{home.path}/") and not home.is_work_folder(folder):
         return f"The workdir {folder} holds Conway's own files. Use a folder of the task's own."
     return None
 

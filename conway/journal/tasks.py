@@ -150,7 +150,7 @@ def note_host_output(journal: Journal, task: Task) -> None:
 
 
 def has_own_workdir(journal: Journal, task: Task) -> bool:
-    return task.workdir.startswith(f"{journal.home.work}/")
+    return journal.home.is_work_folder(task.workdir)
 
 
 def update(journal: Journal, task_id: int, **columns: Unpack[Columns]) -> None:

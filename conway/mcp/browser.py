@@ -87,7 +87,7 @@ def objection(ctx: StepContext, name: str, args: dict[str, Any]) -> str | None:
             return why
     for url in urls[:1]:
         is_allowed = addresses.listed(url, ctx.rt.settings.http.allow)
-        if not is_allowed and not all(map(addresses.is_public, addresses.resolve(url))):
+        if not is_allowed and not addresses.is_public_host(url):
             raise Refused(f"{url.host} is a private address, and is not in http.allow")
     return None
 

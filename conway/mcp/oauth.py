@@ -62,4 +62,4 @@ def log_out(home: Home, url: str) -> None:
 
 
 def _is_public(url: str) -> bool:
-    return all(map(addresses.is_public, addresses.resolve(addresses.parse(url))))
+    return addresses.is_public_host(addresses.parse(url))

@@ -50,6 +50,10 @@ class Home:
             raise ConwayError(f"{folder} is not private to you. Remove it, or use a shorter CONWAY_HOME.")
         return folder
 
+    def is_work_folder(self, folder: Path | str) -> bool:
+        """Return whether a folder is one that Conway made for tasks, and so not the owner's."""
+        return str(folder).startswith(f"{self.work}/")
+
     def wake_worker(self, news: bytes = b"") -> bool:
         """Write a line to the worker, and return whether it was taken."""
         try:

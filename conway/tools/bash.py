@@ -56,7 +56,7 @@ def _with_network(ctx: StepContext, args: Args, same_as: str) -> Intent:
     intent = Intent("outside", f"In the sandbox, in {ctx.task.workdir}{opening}:\n{args.command}", same_as=same_as)
     if _is_confidential(ctx):
         return replace(intent, needs_approval="the task has read private data")
-    if isinstance(open_hosts := egress.network(ctx), list):
+    if args.hosts and isinstance(open_hosts := egress.network(ctx), list):
         known = [*open_hosts, *ctx.rt.settings.http.allow]
         if new_hosts := [host for host in args.hosts if host not in known]:
             why = f"the task has read private data, and its commands could then send it to {', '.join(new_hosts)}"

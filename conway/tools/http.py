@@ -72,7 +72,7 @@ def assess(ctx: StepContext, args: Args) -> Intent:
             why = f"it writes to {request.url.host}, which is not in http.allow"
         elif objection := egress.objection(ctx, request.url, egress.could_hold_data(args.headers)):
             why = objection  # before any lookup: a host's name can carry data too
-        elif not all(map(addresses.is_public, addresses.resolve(request.url))):
+        elif not addresses.is_public_host(request.url):
             why = f"{request.url.host} is a private address, and is not in http.allow"
     effect: Any = "outside" if args.writes else "local" if args.save_to else "read"
     return Intent(effect, shown, why, f"{args.method} {request.url} {_canonical(request.content)}", can_remember=True)
