@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import subprocess
+import tempfile
 from contextlib import suppress
 from functools import cache, lru_cache
 from glob import glob
 from pathlib import Path
 
 from conway.execution import launcher, scratch
-from conway.execution import workdir as workdirs
 from conway.execution.layout import Layout, Plan
 
 HOME = Path("/conway/home")
@@ -97,10 +98,12 @@ def _readable(read: tuple[Path, ...], user: str, home: Path, sockets: Path) -> M
 
 def _workdir(layout: Layout, plan: Plan) -> Mounts:
     workdir, view = layout.workdir, layout.view
-    mounts = {workdir: ["--bind", str(layout.files)]}
-    for name in layout.copy.shared if layout.copy else ():
-        if not any(map(workdirs.is_read_only, Path(name).parts)):
-            mounts[workdir / name] = ["--bind", str(workdir / name)]
+    bind = "--ro-bind" if layout.is_read_only else "--bind"
+    overlaid = {path for path in layout.borrowed if can_overlay(layout.scratch.parent, path)}
+    mounts = {workdir: [bind, str(layout.files)]}
+    for number, path in enumerate(layout.borrowed):
+        plan.folders += (layers := _layers(plan.given / f"overlay-{number}"))
+        mounts[path] = _overlay(path, layers) if path in overlaid else ["--bind", str(path)]
     covers: Mounts = {}
     for path, own in layout.present(layout.programs).items():
         covers[path] = ["--ro-bind", str(own)]
@@ -108,7 +111,7 @@ def _workdir(layout: Layout, plan: Plan) -> Mounts:
         covers[path] = ["--ro-bind", plan.give_masked(own)]
     for path, own in layout.present(view.hidden | view.frozen).items():
         covers[path] = _emptied(own, plan)
-    plan.covered += [os.lstat(layout.files / path.relative_to(workdir)).st_ino for path in covers]
+    plan.covered += [os.lstat(layout.own(path)).st_ino for path in covers]
 
     # The model can make links that point anywhere, so no mount may undo the one above it.
     closed = view.hidden | view.frozen
@@ -116,11 +119,32 @@ def _workdir(layout: Layout, plan: Plan) -> Mounts:
         if closed.isdisjoint(path.parents):
             # A mount point cannot be renamed, so no folder above can be moved to where nobody looks.
             for parent in path.parents:
-                if workdir in parent.parents:
-                    kind = "--bind" if layout.programs.isdisjoint(parent.parents) else "--ro-bind"
-                    mounts.setdefault(parent, [kind, str(layout.files / parent.relative_to(workdir))])
+                if workdir in parent.parents and overlaid.isdisjoint(parent.parents):
+                    kind = bind if layout.programs.isdisjoint(parent.parents) else "--ro-bind"
+                    mounts.setdefault(parent, [kind, str(layout.own(parent))])
             mounts[path] = cover
     return mounts
+
+
+@lru_cache(maxsize=256)
+def can_overlay(store: Path, folder: Path) -> bool:
+    """Return whether a command can be shown a folder while its changes go to `store`.
+
+    That takes bubblewrap 0.10, Linux 5.11 and fitting file systems, so it is tried out.
+    """
+    with tempfile.TemporaryDirectory(dir=store) as temporary:
+        for layer in (layers := _layers(Path(temporary))):
+            layer.mkdir()
+        trial = [_program(os.environ.get("PATH")), "--unshare-all", *_system(), *_overlay(folder, layers), "/tried"]
+        return subprocess.run([*trial, "/bin/sh", "-c", ""], capture_output=True).returncode == 0
+
+
+def _layers(parent: Path) -> list[Path]:
+    return [parent / "changes", parent / "work"]
+
+
+def _overlay(folder: Path, layers: list[Path]) -> list[str]:
+    return ["--overlay-src", str(folder), "--overlay", *map(str, layers)]
 
 
 def _git(layout: Layout) -> Mounts:

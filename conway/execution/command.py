@@ -12,6 +12,8 @@ from conway.execution.proxy import indexes
 from conway.execution.proxy.policy import Network, Policy
 from conway.settings.load import Config
 
+READ_ONLY = "The workdir is too large to copy, so a check can only read it. It may write to ~."
+
 
 @dataclass(frozen=True)
 class ShellCommand:
@@ -46,11 +48,20 @@ class ShellCommand:
         """Run text of Conway's own, which changes nothing, in the sandbox."""
         return self._confined(replace(self._terms(False, ()), keeps_git=False))
 
-    def as_check(self, network: Network, snapshot_name: str | None, hosts: Sequence[str] = ()) -> Finished:
-        """Run it in a throwaway copy of a snapshot, or of the folder as it is. One too large to copy is used itself."""
+    def as_check(
+        self, network: Network, snapshot_name: str | None, hosts: Sequence[str] = (), by_owner: bool = False
+    ) -> Finished:
+        """Run it in a throwaway copy of a snapshot, or of the folder as it is.
+
+        A folder too large to copy is used itself. No undo covers that, so only the owner's check may write to it.
+        """
         with snapshot.throwaway(self.config.home, self.folder, snapshot_name, self.task) as copy:
             terms = self._terms(network, hosts)
-            return self._confined(replace(terms, keeps_git=copy is None, copy=copy, snapshot=snapshot_name))
+            if copy:
+                terms = replace(terms, keeps_git=False, copy=copy, snapshot=snapshot_name)
+            elif not by_owner:
+                terms = replace(terms, keeps_git=False, is_read_only=True, notes=[READ_ONLY])
+            return self._confined(terms)
 
     def _terms(self, network: Network, hosts: Sequence[str]) -> sandbox.Confinement:
         settings = self.config.settings

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from conway.execution import credentials
+from conway.execution import workdir as workdirs
 from conway.execution.git.private import Private
 from conway.execution.protect import View
 from conway.execution.snapshot import Copy
@@ -23,15 +24,26 @@ class Layout:
     given: Path  # files for this sandbox alone, which it can only read
     gits: Sequence[Private] = ()
     copy: Copy | None = None  # for a check: what stands in for the workdir
+    is_read_only: bool = False  # for a check that gets the workdir itself
 
     @property
     def files(self) -> Path:
         """Return the folder whose files the command really works on."""
         return self.copy.path if self.copy else self.workdir
 
+    @property
+    def borrowed(self) -> list[Path]:
+        """Return the folders of the workdir, such as installed packages, that a copy shows and does not hold."""
+        names = self.copy.shared if self.copy else ()
+        return [self.workdir / name for name in names if not any(map(workdirs.is_read_only, Path(name).parts))]
+
+    def own(self, path: Path) -> Path:
+        """Return where the command's own version of a path of the workdir is."""
+        return path if any(map(path.is_relative_to, self.borrowed)) else self.files / path.relative_to(self.workdir)
+
     def present(self, paths: set[Path]) -> dict[Path, Path]:
         """Map paths of the workdir to the command's own files, leaving out what a copy lacks."""
-        pairs = ((path, self.files / path.relative_to(self.workdir)) for path in sorted(paths))
+        pairs = ((path, self.own(path)) for path in sorted(paths))
         return {path: own for path, own in pairs if own.exists() and own.resolve() == own}
 
     @property
@@ -52,6 +64,7 @@ class Plan:
 
     given: Path
     files: dict[str, bytes] = field(default_factory=dict)  # in `given`
+    folders: list[Path] = field(default_factory=list)  # empty ones, in `given`
     argv: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     masked: dict[str, tuple[Path, int]] = field(default_factory=dict)  # copies in `given`: of which file, at what ctime
@@ -66,7 +79,8 @@ class Plan:
         return f"{self.given}/{name}"
 
     def write_files(self) -> None:
-        self.given.mkdir(parents=True, exist_ok=True)
+        for folder in (self.given, *self.folders):
+            folder.mkdir(parents=True, exist_ok=True)
         for name, data in self.files.items():
             (self.given / name).write_bytes(data)
         for name, (path, _) in self.masked.items():

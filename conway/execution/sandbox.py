@@ -19,7 +19,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from conway.errors import Refused, Transient
-from conway.execution import bubblewrap, launcher, limits, process, protect, scratch, seatbelt, toolchains
+from conway.execution import bubblewrap, env_files, launcher, limits, process, protect, scratch, seatbelt, toolchains
 from conway.execution import workdir as workdirs
 from conway.execution.git import session, start
 from conway.execution.launcher import Launcher
@@ -86,6 +86,7 @@ class Confinement:
     keeps_git: bool = True  # if not, what it does in git is thrown away
     copy: Copy | None = None
     snapshot: str | None = None  # that `copy` is of
+    is_read_only: bool = False
     notes: list[str] = field(default_factory=list)  # for the model, complete once the command is cleared up after
 
     def run(self, config: Config, text: str, timeout: float, marker: str, cancelled: Callable[[], bool]) -> Finished:
@@ -118,7 +119,7 @@ class Confinement:
             self.notes.append(
                 f"Read-only for a credential, unless the owner lists it in sandbox.reveal: {', '.join(names[:10])}"
             )
-        return finished
+        return replace(finished, output=env_files.mask(finished.output, layout.view.hidden))
 
     def warm(self) -> None:
         """Search the workdir and build the sandbox in the background, so that the next command need not."""
@@ -201,7 +202,7 @@ class Confinement:
             stack.callback(scratch.remove, gits if self.task else own)
         self.notes.extend(session.finish(self.home, self.workdir, own))
         layout = self._lay_out(own, given or own / name, gits)
-        # A check's copy shares the workdir's installed packages, so it could leave a `.git` there too.
+        # With no overlay, a check shares the workdir's installed packages, so it could leave a `.git` there too.
         kept = layout.gits if self.keeps_git else []
         stack.enter_context(session.session(self.home, self.workdir, layout.view, own, kept, self.notes))
         return layout
@@ -213,7 +214,7 @@ class Confinement:
             gits = start.copies(home, workdir, view, for_git)
         else:
             gits = start.restore(home, workdir, view, self.snapshot, for_git)
-        return Layout(home, workdir, view, self._readable(), own, given, gits, self.copy)
+        return Layout(home, workdir, view, self._readable(), own, given, gits, self.copy, self.is_read_only)
 
     def _readable(self) -> toolchains.Toolchains:
         """Return what commands may read outside the workdir, and what is hidden in that."""

@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from conway.execution import workdir as workdirs
 from conway.execution.layout import Layout
 
 SYSTEM = (
@@ -60,9 +59,8 @@ def search_path(path: str) -> str:
 
 
 def argv(layout: Layout, shell: list[str], proxy_port: int) -> list[str]:
-    for name in layout.copy.shared if layout.copy else ():
-        if not any(map(workdirs.is_read_only, Path(name).parts)):
-            (layout.files / name).symlink_to(layout.workdir / name)
+    for path in layout.borrowed:
+        (layout.files / path.relative_to(layout.workdir)).symlink_to(path)
     write_wrappers(layout)
     return ["/usr/bin/sandbox-exec", "-p", profile(layout, proxy_port), *shell]
 
@@ -92,7 +90,8 @@ def profile(layout: Layout, proxy_port: int) -> str:
     view, tools, developer = layout.view, layout.toolchains, developer_folder()
     xcode = [developer.parent if developer.name == "Developer" else developer] if developer else []
     objects = [path for git in layout.gits for path in (git.real.common / "objects", *git.real.borrowed())]
-    writable = [layout.files, layout.scratch / "home", layout.scratch / "tmp", *(git.folder for git in layout.gits)]
+    writable = [layout.scratch / "home", layout.scratch / "tmp", *(git.folder for git in layout.gits)]
+    writable += [] if layout.is_read_only else [layout.files]
     closed = view.hidden | view.masked | view.frozen
     closed |= set(layout.present(closed).values())
     pinned = {parent for path in closed | layout.programs for parent in path.parents if layout.files in parent.parents}

@@ -65,7 +65,7 @@ def as_check(
     if places.worker_of(place):
         details = {"network": network, "by_owner": by_owner, "args": {"snapshot": snapshot, "hosts": hosts}}
         return _ask(ctx, place, kind="check", text=text, timeout=timeout, **details)
-    return _command(ctx, text, timeout).as_check(network, snapshot, hosts)
+    return _command(ctx, text, timeout).as_check(network, snapshot, hosts, by_owner)
 
 
 def granted_hosts(ctx: StepContext) -> list[str]:

@@ -89,6 +89,15 @@ def test_a_test_with_a_committed_token_can_be_run_changed_and_committed(conway, 
     assert "srenwO" not in box("rev check.sh")
 
 
+def test_the_passwords_of_an_env_file_are_masked_in_gits_history_and_ordinary_words_are_not(conway, box):
+    lines = ["MODE=production", "DB_PASSWORD=postgres", "export smtp_pass='open sesame'", "DB=pg://me:hunter2@db/app"]
+    (conway.work / ".env").write_text("\n".join(lines))
+    on_host(conway.work, "git init -q; git add .; git commit -qm First; git rm -q --cached .env; git commit -qm Oops")
+    output = box("git log -p; git grep = HEAD~; echo Uses postgres")
+    assert not [secret for secret in ("=postgres", "sesame", "hunter2") if secret in output]
+    assert f"+DB_PASSWORD={MASK}" in output and "+MODE=production" in output and "Uses postgres" in output
+
+
 def test_large_binary_and_utf16_files_are_masked_and_still_of_use(conway, box):
     (conway.work / "app.log").write_text("line\n" * 200_000 + f"{TOKEN}\nlast\n")
     (conway.work / "notes.txt").write_text(f"Use {TOKEN}", "utf-16")

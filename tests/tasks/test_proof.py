@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from conway.execution import snapshot
+from conway.execution import bubblewrap, snapshot
 from conway.owner import answers
 from tests.support.stages import drive
 from tests.support.standins.model import bash, call, plan, verdict
@@ -161,11 +161,42 @@ def test_a_check_at_the_start_does_not_see_the_installed_copy_of_the_fix(conway,
     assert work()[0].state == state
 
 
-def test_a_check_that_installs_leaves_the_packages_as_the_work_needs_them(conway, model, work):
-    (conway.work / "node_modules").mkdir()
+def test_a_check_may_install_and_the_owners_packages_stay_as_they_were(conway, model, work):
+    (packages := conway.work / "node_modules").mkdir()
+    if not bubblewrap.can_overlay(conway.folder, packages):
+        pytest.skip("it takes bubblewrap 0.10, and a disk that allows overlays")
+    (packages / "patched").mkdir()
+    (packages / "patched/index.js").write_text("by hand")
     (conway.work / "wanted").write_text("old")
-    model.script([bash("echo new > wanted"), plan("cp wanted node_modules/x && grep new node_modules/x")], "Done.")
-    assert work()[0].state == "done" and (conway.work / "node_modules/x").read_text() == "new\n"
+    check = "rm -r node_modules/* && cp wanted node_modules/x && grep new node_modules/x"
+    model.script([bash("echo new > wanted"), plan(check)], "Done.")
+    assert work()[0].state == "done"
+    assert [path.name for path in packages.rglob("*")] == ["patched", "index.js"]
+
+
+@pytest.mark.parametrize("has_overlays", [True, False])
+def test_a_check_sees_no_credential_in_a_folder_that_its_copy_borrows(conway, model, work, monkeypatch, has_overlays):
+    if not has_overlays:
+        monkeypatch.setattr(bubblewrap, "can_overlay", lambda *folders: False)
+    (inner := conway.work / ".venv/etc").mkdir(parents=True)
+    (inner.parent / "CACHEDIR.TAG").touch()
+    for name in (".env", "pip.conf"):
+        (inner / name).write_text("index-url = https://me:hunter2@example.com/simple\n")
+    model.script(plan("cat .venv/etc/.env .venv/etc/pip.conf; mv .venv/etc .venv/node_modules; false"), "BLOCKED: no")
+    work()
+    seen = "".join(turn.request.body.decode() for turn in model.turns)
+    assert "example.com/simple" in seen and "hunter2" not in seen and inner.exists()
+
+
+def test_a_check_of_the_models_cannot_change_a_folder_that_is_too_large_to_copy(conway, model, work, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_FILES", 0)
+    (conway.work / "deep").mkdir()
+    for name in ("mine", "deep/mine", "deep/.env"):
+        (conway.work / name).touch()
+    model.script(plan("rm mine deep/mine"), "BLOCKED: no")
+    work()
+    assert (conway.work / "mine").exists() and (conway.work / "deep/mine").exists()
+    assert "too large to copy" in model.turns[1].request.body.decode()
 
 
 def test_a_check_that_failed_before_an_outside_effect_is_not_measured_again(model, work):

@@ -119,7 +119,8 @@ class Server:
         elif problem := sandbox.problem(config.home):
             raise Refused(problem)
         elif order.kind == "check":
-            finished = command.as_check(order.network, order.args["snapshot"], order.args.get("hosts", ()))
+            hosts = order.args.get("hosts", ())
+            finished = command.as_check(order.network, order.args["snapshot"], hosts, order.by_owner)
         else:
             finished = command.in_sandbox(order.network, order.args.get("hosts", ()))
         return Result(output=finished.output, exit_code=finished.exit_code, cancelled=finished.cancelled)
