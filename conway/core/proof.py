@@ -84,10 +84,12 @@ class Claim:
     has_dropped_checks: bool = False
     changed_owners_files: bool = False
     self_judged: bool = False
+    is_bare: bool = False  # it says that it made the change that was asked for, and nothing was done
 
     @property
     def wanted(self) -> Deliverable:
-        return "change" if "change" in (self.deliverable, self.report.findings.get("wanted")) else "answer"
+        said = {self.deliverable, self.report.findings.get("wanted")} - {None}
+        return "change" if "change" in said or (self.is_bare and not said) else "answer"
 
     @property
     def proof(self) -> str | None:

@@ -7,6 +7,8 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 from itertools import chain, islice
 from typing import Any
 
@@ -14,6 +16,7 @@ from celery import Celery
 from flower.app import Flower
 from flower.options import options
 from flower.urls import settings
+from kombu.exceptions import OperationalError
 from tornado.httpserver import HTTPServer
 from tornado.ioloop import PeriodicCallback
 
@@ -47,6 +50,13 @@ class OnDemandFlower(Flower):  # type: ignore[misc]
             os._exit(0)
 
 
+class NoBroker(BaseHTTPRequestHandler):
+    timeout = 5
+
+    def do_GET(self) -> None:
+        self.send_error(503, explain="Flower cannot reach Redis. Start it or correct broker_url, and reload")
+
+
 def quote_labels(query: str) -> str:
     """Quote a label such as `task 20` in a search. Flower would take it for two words, and refuse the short one."""
 
@@ -78,6 +88,14 @@ def serve(config: Config, listener: socket.socket) -> None:
     for name, value in (OPTIONS | {"basic_auth": [login]}).items():
         setattr(options, name, value)
     app = broker.configure(Celery("conway"), config)
+    try:
+        with app.connection_for_read() as connection:
+            connection.ensure_connection(max_retries=0)
+    except OperationalError:  # Flower would stall, and then show nothing. The next request starts it again
+        with suppress(OSError):
+            listener.settimeout(NoBroker.timeout)
+            NoBroker(*listener.accept(), None)  # type: ignore[arg-type]
+        return
     flower = OnDemandFlower(capp=app, options=options, **settings)
     engine = flower.events.state.search_engine
     match = engine.matching_ids

@@ -14,6 +14,7 @@ from conway.interfaces import is_work, tool_of
 from conway.journal import checks, steps, tasks, turns
 from conway.journal.db import Journal
 from conway.memory import replayable
+from conway.memory.choices import Choices
 from conway.schedule.tools import NOTE
 from conway.util.text import UNPRINTABLE, one_line, printable
 
@@ -43,9 +44,9 @@ def routine(journal: Journal, task: Task) -> Routine:
     own = task.workdir if tasks.has_own_workdir(journal, task) else None
     trimmed = bool(journal.value("SELECT trimmed FROM memories WHERE task_id = ?", task.id))
     surveys = [turn.survey for member in family for turn in turns.of_task(journal, member.id)]
-    shown = "".join(f"\n{head}" for survey in surveys for head in survey.get("heads", {}).values())
+    heads = [head for survey in surveys for head in survey.get("heads", {}).items()]
     listed = " ".join(survey.get("listing", "") for survey in surveys)
-    return distil(task, history, checks.of_task(journal, task.id), own, trimmed, shown, listed)
+    return distil(task, history, checks.of_task(journal, task.id), own, trimmed, heads, listed)
 
 
 def distil(
@@ -54,12 +55,12 @@ def distil(
     known: Sequence[Check],
     own_workdir: str | None = None,
     trimmed: bool = False,
-    shown: str = "",
+    heads: Sequence[tuple[str, str]] = (),
     listed: str = "",
 ) -> Routine:
     """Make a routine of the steps up to the first that cannot be replayed. The model gets that one and the rest.
 
-    `shown` is what the model saw of the workdir's files without reading them, and `listed` has their names.
+    `heads` are what the model saw of the workdir's files without reading them, and `listed` has their names.
     """
     goal = "\n\n".join([task.goal, *(step.output for step in history if step.tool == StepKind.FOLLOW_UP)])
     options = {key: value for key, value in task.spec.model_dump(exclude_defaults=True).items() if key in OPTIONS}
@@ -79,12 +80,16 @@ def distil(
     # A job's last note is gone, and so is trimmed output. Any value in a step may have come from there.
     lost = trimmed or any(step.tool == NOTE.name for step in history)
     seen = " ".join(map(prompts.action, history)) if lost else ""
-    seen += shown
-    familiar = listed
+    seen += "".join(f"\n{head}" for _, head in heads)
+    familiar, choices = listed, Choices(history, given, listed, dict(heads))
     for step in history:
         if step.ok and is_work(step):
-            is_models = step.author in ("model", "conway")
-            _take(made, step, _unfit(step, given, seen, familiar, own_workdir) if is_models else None)
+            unfit = None
+            if step.author in ("model", "conway"):
+                unfit = _unfit(step, given, seen, familiar, own_workdir) or choices.reason(step)
+                guards = [] if unfit or made.then else [{"run": run, "sandbox": True} for run in choices.guards(step)]
+                made.steps += [guard for guard in guards if guard not in made.steps]
+            _take(made, step, unfit)
             familiar += f" {prompts.action(step)}" * (not made.then)
         seen += f"\n{_data_in(step)}"
     if task.deliverable == "answer":

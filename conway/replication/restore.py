@@ -14,6 +14,7 @@ from conway.replication.failover import config_sync
 from conway.replication.failover.state import role
 from conway.replication.litestream import Replica
 from conway.replication.settings import replica_url
+from conway.schedule import store
 from conway.settings.load import Config
 from conway.settings.strict import seconds
 from conway.supervisor.processes import end_leftovers
@@ -72,6 +73,7 @@ def restore(config: Config, source: str | None, at: str | None, last_good: bool 
         waiting = lag.hold(journal, config.settings.zone)
         is_anothers = generations.written_here(config, url) < numbers[-1]  # so the files here did not go on from it
         kept_files = carry.unpack(home, journal, partial(config_sync.unmask, config.secrets), None, is_anothers)
+        store.write_if_missing(home, journal)
         count, last = journal.value("SELECT count(*) FROM tasks"), replace.last_task(journal)
     litestream.forget(home)
     kept = replace.install(home, incoming, "restore")

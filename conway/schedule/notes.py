@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from conway import registry
-from conway.core.types import Lane, Step, Task
+from conway.core.types import Lane, Task
+from conway.interfaces import tool_of
 from conway.journal import steps
 from conway.journal.db import Journal
 from conway.schedule import silence
@@ -95,24 +96,11 @@ def _is_news(journal: Journal, task: Task, kind: str) -> bool:
         )  # fmt: skip
     result = (task.result or "").strip()
     if task.is_routine and task.proof != "quiet":  # a command's output is data, in which the word may be a mere quote
-        return result.rpartition("\n")[2].strip() not in ("", silence.SENTINEL) and not _has_spoken(task, history)
+        has_spoken = bool(silence.sent_by_run(task, history)) or (history[-1].ok and tool_of(history[-1]).sends_to)
+        return result.rpartition("\n")[2].strip() not in ("", silence.SENTINEL) and not has_spoken
     if task.lane == Lane.HEARTBEAT and not _is_new_alert(journal, task.job or "", result):
         return False
-    return not silence.is_silence(result) and not _has_spoken(task, history)
-
-
-def _has_spoken(task: Task, history: list[Step]) -> bool:
-    """Whether the run has already said its piece by `notify`, so that a report would be a second message."""
-    sent = {
-        step.id: tool.sends_to(step)
-        for step in history
-        if step.ok and (tool := registry.tool(step.tool)) and tool.sends_to
-    }
-    return any(reports_to(task, place) for place in sent.values()) or history[-1].id in sent
-
-
-def reports_to(task: Task, place: str) -> bool:
-    return (task.address or task.channel or "").lstrip("#").lower() == place.strip().lstrip("#").lower()
+    return not silence.is_silence(result) and silence.says_more(task, history, result)
 
 
 def _is_new_alert(journal: Journal, job: str, result: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from conway.core import wording
 from conway.core.proof import proof, unacknowledged
 from conway.core.states import Transition
 from conway.core.types import OWNER_WORDS, Check, Lane, Step, StepKind, Task
@@ -21,6 +22,10 @@ SAY_WHICH = (
     f"Your reply holds {SENTINEL} beside other words, so none of it would be delivered. If the owner should hear any "
     "of it, reply with that alone, and leave the word out. If not, reply with only the word."
 )
+SAY_THE_REST = (
+    "Your reply repeats a message that you have sent, so it would arrive twice. Reply with only what is new, "
+    "or with only: Sent."
+)
 ALERT = r"(?m)^[^\w\n]*ALERT\b"
 
 
@@ -35,12 +40,35 @@ def is_silence(reply: str) -> bool:
 
 def gist(alert: str) -> str:
     """What two alerts share if they differ only in case, spacing or emphasis."""
-    return " ".join(re.sub(r"[*_`]|[.!]+(?=\s|$)", "", alert.casefold()).split())
+    return " ".join(re.sub(r"[*_`]|[.!]+(?=[*_`]*(\s|$))", "", alert.casefold()).split())
 
 
 def is_unattended(task: Task, history: Sequence[Step]) -> bool:
     """Whether a schedule started it, and the owner has not written to it. They always get an answer."""
     return bool(task.job) and not any(step.tool in OWNER_WORDS for step in history)
+
+
+def reports_to(task: Task, place: str) -> bool:
+    return (task.address or task.channel or "").lstrip("#").lower() == place.strip().lstrip("#").lower()
+
+
+def sent_by_run(task: Task, history: Sequence[Step]) -> list[str]:
+    """Return the messages that a run has sent to where its report goes."""
+    return [
+        step.args["message"]
+        for step in history
+        if step.ok and (sends_to := tool_of(step).sends_to) and reports_to(task, sends_to(step))
+    ]
+
+
+def says_more(task: Task, history: Sequence[Step], report: str) -> bool:
+    """Return whether a run's report holds more than lines that the run has sent, and word that it did."""
+    known = {gist(line) for message in sent_by_run(task, history) for line in message.splitlines()}
+    if not known:
+        return True
+    if tool_of([step for step in history if is_work(step)][-1]).sends_to:  # after further work, this is news
+        known.add("done")
+    return not all(gist(line) in known or wording.only_acknowledges(line) for line in report.splitlines())
 
 
 def has_answer(step: Step) -> bool:
@@ -62,6 +90,9 @@ def conclude(
     silent = is_silence(last.output)
     if silent and not re.fullmatch(ALONE, last.output) and all(step.feedback != SAY_WHICH for step in history):
         return Transition(text=SAY_WHICH)
+    repeats = any(f" {gist(message)} " in f" {gist(last.output)} " for message in sent_by_run(task, history))
+    if repeats and says_more(task, history, last.output) and all(step.feedback != SAY_THE_REST for step in history):
+        return Transition(text=SAY_THE_REST)
     tried = [step for step in history if is_work(step) and not tool_of(step).sends_to]
     tried += [step for step in history if step.tool == StepKind.INVALID]
     if silent and tried and not any(map(has_answer, tried)):

@@ -13,9 +13,10 @@ from zoneinfo import ZoneInfo
 
 from conway.context import Runtime
 from conway.errors import ConwayError
+from conway.journal.db import Journal
 from conway.schedule import file, times
 from conway.schedule.file import Job
-from conway.settings.home import file_stamp, write_text
+from conway.settings.home import Home, file_stamp, write_text
 from conway.util.text import one_line
 
 MAX_ERRORS = 5
@@ -125,6 +126,14 @@ def remove(rt: Runtime, name: str) -> list[Any]:
     return removed
 
 
+def write_if_missing(home: Home, journal: Journal) -> None:
+    """Make the file from a restored journal, whose jobs would otherwise count as removed."""
+    stored = journal.all(StoredJob, "SELECT * FROM jobs WHERE removed_at IS NULL ORDER BY id")
+    if stored and not file.path(home).exists():
+        entries = [each.definition.model_dump(exclude_defaults=True) for each in stored]
+        write_text(file.path(home), _as_text({"jobs": entries}))
+
+
 def _named(entries: list[Any], name: str) -> list[Any]:
     if found := [entry for entry in entries if name and file.name_of(entry) == name]:
         return found
@@ -136,12 +145,16 @@ def _editing(rt: Runtime) -> Iterator[list[Any]]:
     with rt.journal.write(durable=True):  # which also makes two editors take turns
         document = file.read(rt.home)
         yield document["jobs"]
-        text = json.dumps(document, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
+        text = _as_text(document)
         if len(document["jobs"]) > file.MAX_JOBS or len(text) > file.MAX_CHARACTERS:
             raise ConwayError(f"CRON.json may hold {file.MAX_JOBS:,} jobs and {file.MAX_CHARACTERS:,} characters")
         write_text(file.path(rt.home), text)
         rt.journal.put("jobs:stamp", "edited")
         sync(rt)
+
+
+def _as_text(document: dict[str, Any]) -> str:
+    return json.dumps(document, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
 
 
 def _stamp(rt: Runtime) -> str | None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from conway.context import StepContext
-from conway.core import places, proof
+from conway.core import places, proof, wording
 from conway.core.proof import Claim
 from conway.core.states import Transition
 from conway.core.types import Check, Objection, Step
@@ -45,7 +45,12 @@ def report(ctx: StepContext) -> tuple[Transition, Objection | None]:
     if not (graded := _verdict_that_suffices(ctx, claim, as_judged)):
         changes = start_of_work.changes(ctx)
         steps.save(journal, ctx.step, changes=[NO_CHANGE] if changes == [] else changes or [])
-        claim = replace(claim, changed_owners_files=_changed_owners_files(ctx, changes, history[began:]))
+        request = history[began - 1].output if began else task.goal
+        claim = replace(
+            claim,
+            changed_owners_files=_changed_owners_files(ctx, changes, history[began:]),
+            is_bare=changes == [] and _is_bare(request, history[began:]),
+        )
         graded = judge.grade_report(ctx)
     claim = replace(claim, report=graded)
     to, objection = proof.decide(claim)
@@ -57,7 +62,8 @@ def report(ctx: StepContext) -> tuple[Transition, Objection | None]:
 def _verdict_that_suffices(ctx: StepContext, claim: Claim, as_judged: list[Check]) -> Step | None:
     """Return the report with the verdict on the turn before it, if that verdict already finds a proven change done.
 
-    That call ran while the report was written, so the owner waits for no other.
+    That call ran while the report was written, so the owner waits for no other. It has not seen the report, so one
+    that speaks of a failure gets its own.
     """
     journal, previous = ctx.rt.journal, claim.earlier[-1] if claim.earlier else None
     if not (
@@ -65,6 +71,7 @@ def _verdict_that_suffices(ctx: StepContext, claim: Claim, as_judged: list[Check
         and previous.turn
         and proof.proof(as_judged, claim.effects)
         and proof.proof(claim.checks, claim.effects)
+        and not wording.admits_failure(claim.report.output)
     ):
         return None
     judge.grade_work(ctx, previous.n)
@@ -74,6 +81,12 @@ def _verdict_that_suffices(ctx: StepContext, claim: Claim, as_judged: list[Check
             if proof.decide(replace(claim, report=report))[0].state == "done":
                 return steps.share_verdict(journal, step, ctx.step)
     return None
+
+
+def _is_bare(request: str, history: list[Step]) -> bool:
+    """Return whether a report claims a change, though no step made one outside the workdir, such as to memory."""
+    has_acted = any(step.ok and step.intent_at and not start_of_work.writes_files(step) for step in history)
+    return not has_acted and wording.claims_change(request, history[-1].output)
 
 
 def _changed_owners_files(ctx: StepContext, changes: list[str] | None, history: list[Step]) -> bool:

@@ -12,11 +12,11 @@ from conway.errors import Refused, Transient
 from conway.interfaces import Channel, Intent, Tool
 from conway.journal import chats, health, outbox, steps
 from conway.owner.delivery import TERMINAL, delivered, part_of, route
-from conway.schedule import consent, notes
-from conway.schedule.silence import SENTINEL, gist, is_silence, is_unattended
+from conway.schedule import consent
+from conway.schedule.silence import SENTINEL, gist, is_silence, is_unattended, reports_to
 from conway.settings.strict import Strict
 
-IN_PLACE_OF_REPORT = ". This run's final reply will now not be delivered, so send any further news with notify."
+BESIDE_REPORT = ". Your final reply goes there too, so put only what is new into it. If nothing is, reply only: Sent."
 
 
 class Args(Strict):
@@ -71,11 +71,11 @@ def run(ctx: StepContext, args: Args) -> Outcome:
 
 
 def _caution(ctx: StepContext, args: Args) -> str:
-    """Tell the model if this message has taken the place of its report, or news that it finds later would be lost."""
+    """Tell the model if its report will arrive beside this message, or it would say the same again."""
     task = ctx.task
-    if ctx.step.author != "model" or not notes.reports_to(task, args.channel or outbox.OWNER):
+    if ctx.step.author != "model" or not reports_to(task, args.channel or outbox.OWNER):
         return ""
-    return IN_PLACE_OF_REPORT if is_unattended(task, steps.of_task(ctx.rt.journal, task.id)) else ""
+    return BESIDE_REPORT if is_unattended(task, steps.of_task(ctx.rt.journal, task.id)) else ""
 
 
 def _destination(ctx: StepContext, name: str | None) -> tuple[Channel, str | None]:

@@ -92,6 +92,16 @@ def test_the_dashboard_and_flower_start_at_a_first_request_even_with_broken_sett
         assert ("conway.execute", "task 1, step 1") in {(each["name"], each["args"]) for each in stages}
 
 
+def test_flower_says_at_once_that_its_broker_is_down(conway):
+    port = free_port()
+    conway.env |= {"CONWAY_FLOWER__ENABLED": "true", "CONWAY_FLOWER__PORT": str(port)}
+    conway.configure(f'broker_url = "redis://127.0.0.1:{free_port()}/0"')
+    conway.spawn("up")
+    until((conway.home / f"run/flower-{port}.lock").exists)
+    response = httpx.get(f"http://127.0.0.1:{port}/tasks", trust_env=False, timeout=20)
+    assert response.status_code == 503 and "broker_url" in response.text
+
+
 def test_a_server_that_ends_well_waits_for_the_next_caller_and_one_that_fails_gives_up_its_port(open_runtime):
     home = open_runtime().home
     port = Port(home, "web", free_port())
@@ -201,6 +211,7 @@ def test_an_interrupted_sandbox_step_goes_back_to_the_model(conway, model):
     run.kill()
     assert conway.wait(1)["steps"][1]["state"] == "interrupted"
     assert effects(conway) == 1 and "[interrupted]" in model.asked("actor")[2].text
+    assert "Conflicts" not in conway("undo", 1).stdout and not any(conway.work.iterdir())
 
 
 def test_repeated_failure_is_counted_across_a_restart_and_told_once(conway, model):

@@ -182,6 +182,25 @@ def test_other_tools(rt, tool, args, is_stale):
     assert "8812" not in str(made.then) and "late" not in str(made.then)
 
 
+def test_a_file_that_the_model_chose_among_others_is_left_to_it(rt):
+    seen = ran("ls -t in", "feb.csv\njan.csv\n")
+    task_id = ended(rt, "Count the newest", seen, ran("wc -l < in/feb.csv > count.csv"))
+    turns.save(rt.journal, Turn(task_id, 1, "", survey={"listing": "Files: in/feb.csv (9 bytes), in/jan.csv"}))
+    assert "chose among others (in/feb.csv)" in pinned(rt, task_id).notes[0]
+
+
+def test_a_pinned_run_stops_at_a_new_file_or_column_where_the_model_chose_one(conway, rt, model, work):
+    (data := conway.work / "jan.csv").write_text("\ufeffwho's,net\r\nacme,5\r\n")
+    model.script([bash("cut -d, -f2 jan.csv > out.csv"), plan("test -s out.csv")], "Done.")
+    steps = pinned(rt, work("List the newest amounts")[0].id).steps
+    data.write_text("\ufeffwho's,net\r\nzeta,7\r\n")
+    assert work(steps=steps)[0].state == "done" and "7" in (conway.work / "out.csv").read_text()
+    data.write_text("who's,tax,net\nzeta,1,7\n")
+    assert "The columns of jan.csv have changed" in work(steps=steps)[0].result
+    (conway.work / "feb.csv").touch()
+    assert "There is a new file beside jan.csv" in work(steps=steps)[0].result
+
+
 def test_text_written_before_any_data_was_read_is_pinned_but_an_answer_is_not(rt):
     post = used("http", {"method": "POST", "url": "https://example.com/", "body": {"on": True, "n": 5}})
     task_id = ended(rt, "Greet", ran("echo Hello there > a"), post, used("message", {}, "Hi"), deliverable="answer")

@@ -18,6 +18,8 @@ def test_a_lost_machine_comes_back_from_its_backup_and_repeats_nothing(conway, o
     settings = f'timezone = "Asia/Tokyo"\nconcurrency = 1\n[failover]\nbackup_url = "{tmp_path}/my $backup #1"'
     conway.configure(settings)
     home, effects = open_runtime().home, tmp_path / "effects"
+    conway("cron", "add", "digest", "Sum up", "--every", "30d", "--max-late", "3h")
+    jobs = conway.json("cron", "list")
     conway.up()
     conway.add("first", "--step", "true")
     until(lambda: conway.state(1) == "done" and conway.sql("SELECT 1 FROM health WHERE part = 'backup'"))
@@ -39,6 +41,7 @@ def test_a_lost_machine_comes_back_from_its_backup_and_repeats_nothing(conway, o
         new("down")
         done = new.json("restore")
         assert (done["tasks"], done["waiting"], goals(done["kept"])) == (3, 2, [])
+        assert new.json("cron", "list") == jobs
         assert new.wait(2, code=3)["steps"][0]["state"] == "unknown"
         assert new.sql("SELECT needs, workdir FROM tasks WHERE id = 3") == [("approval", str(new.home / "work/3"))]
         new("resolve", 2, "--happened")

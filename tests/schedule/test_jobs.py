@@ -253,12 +253,22 @@ def test_silence_needs_no_judge_but_excuses_no_failing_check(conway, start, mode
     assert "Yes" in told(rt)[-1]
 
 
-def test_a_run_that_notifies_the_owner_is_not_reported_again(start, model, slack):
-    model.each_task(ANSWER, call("notify", message="The digest"), "I sent it.")
+@pytest.mark.parametrize(
+    ("replies", "more"),
+    [
+        (["Sent:\n**The digest.**"], []),
+        (["I sent it. The disk is full."], ["I sent it. The disk is full."]),
+        (["The digest\nThe disk is full.", "The disk is full."], ["The disk is full."]),
+    ],
+)
+def test_a_run_that_notifies_the_owner_reports_only_what_is_new(start, model, slack, replies, more):
+    model.each_task(ANSWER, call("notify", message="The digest"), *replies)
     tick(rt := start(job()), at("06-01 08:00"))
     deliver(rt, "owner")
-    assert outcomes(rt) == ["done"] and slack.texts() == ["The digest"]
-    assert "send any further news with notify" in model.asked("actor")[-1].text
+    first, *rest = slack.texts()
+    assert outcomes(rt) == ["done"] and first == "The digest" and len(rest) == len(more)
+    assert all(text in message and "digest" not in message for text, message in zip(more, rest, strict=True))
+    assert "put only what is new" in model.asked("actor")[-1].text
 
 
 def test_a_run_that_posts_where_its_result_would_go_is_not_posted_again(conway, start, model, slack):
