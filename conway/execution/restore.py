@@ -24,7 +24,7 @@ from conway.settings.load import Config
 
 RUN_CACHES = (".cache", ".vite", ".vite-temp")  # in node_modules
 OWNERS = "you have changed it since"
-UNSURE = "a step was interrupted, so the change may be yours"
+UNSURE = "it changed after a step was interrupted, so the change may be yours"
 MIXED = "you changed it while the task ran, so it is back at your version, which has the task's earlier edits"
 
 
@@ -108,7 +108,7 @@ class _Undo:
                 continue
             if not (self._is(path, change.after) or path in self._unlocked):
                 self._conflicts[path] = OWNERS
-            elif not change.is_sure and path in self.now:
+            elif not change.is_sure:
                 self._conflicts[path] = UNSURE
             elif change.before and not self._can_restore(path, change.before):
                 if self._tree.git_root(path) or change.before.content != LEFT_OUT:

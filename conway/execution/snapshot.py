@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conway.errors import Refused
-from conway.execution import protect, scratch, snapshot_store
+from conway.execution import protect, pulse, scratch, snapshot_store
 from conway.execution.git import start as git_start
 from conway.execution.snapshot_store import LATEST, Changes, Snapshot, Store
 from conway.execution.tree import CACHES, KEPT_REFS, LEFT_OUT, REF, Entry, Tree, is_same, is_stored, is_within, scan
@@ -65,7 +65,7 @@ def take(home: Home, workdir: Path, task: str, name: str | None, step: int | Non
             if not now.tree.is_whole:
                 return f"it has more than {MAX_FILES:,} files"
             now = replace(now, hidden=hidden(home, workdir))
-            close_missed_steps(kept, task, now.tree, lambda other: other != step)
+            close_missed_steps(kept, home, workdir, task, now.tree, lambda other: other != step)
             if name:
                 kept.put(name, task, now)
                 _drop_git(home, name)  # from before a wait
@@ -85,7 +85,7 @@ def record(home: Home, workdir: Path, task: str, step: int) -> None:
     """Note what a step has changed. What changes between two steps is the owner's."""
     with store(home, workdir) as kept:
         if (before := kept.open_steps(task).get(step)) and (now := current(kept, home, workdir, task)).is_whole:
-            kept.close_step(task, step, _between(before, now), is_sure=True)
+            kept.close_step(task, step, _between(before.tree, now), unsure=[])
         kept.waits_for_disk = False  # after a power cut, the step would only count as interrupted
 
 
@@ -93,10 +93,27 @@ def current(kept: Store, home: Home, workdir: Path, task: str) -> Tree:
     return kept.capture(home, workdir, task, MAX_LISTED, MAX_BYTES).tree
 
 
-def close_missed_steps(kept: Store, task: str, now: Tree, is_over: Callable[[int], bool]) -> None:
+def close_missed_steps(
+    kept: Store, home: Home, workdir: Path, task: str, now: Tree, is_over: Callable[[int], bool]
+) -> None:
+    """Record the steps that were interrupted. What changed after one had stopped may be the owner's."""
     for step, before in kept.open_steps(task).items():
         if is_over(step):
-            kept.close_step(task, step, _between(before, now), is_sure=False)
+            found, end = _between(before.tree, now), pulse.stopped_at(home, task, before.at)
+            present = [path for path, (_, after) in found.items() if after]  # to put back the others loses nothing
+            unsure = [path for path in present if not _changed_within(workdir, path, found, before.at, end)]
+            kept.close_step(task, step, found, unsure)
+
+
+def _changed_within(workdir: Path, path: str, changed: Changes, start: float, end: float) -> bool:
+    """Return whether a path took its present form between two times. Its folder may have been moved there later."""
+    try:
+        at = os.lstat(workdir / path).st_ctime
+    except OSError:  # a packed ref
+        return False
+    parent = os.path.dirname(path)
+    depends_on_parent = parent in changed or (at < start and parent not in ("", "/"))
+    return at <= end and (not depends_on_parent or _changed_within(workdir, parent, changed, start, end))
 
 
 def _between(before: Tree, after: Tree) -> Changes:
@@ -265,6 +282,7 @@ def set_aside(home: Home, task: str) -> Path:
 
 def forget(home: Home, workdir: Path, task: str) -> None:
     shutil.rmtree(set_aside(home, task), ignore_errors=True)
+    pulse.path(home, task).unlink(missing_ok=True)
     if snapshot_store.path_for(home, workdir).exists():
         with store(home, workdir) as kept:
             for name in kept.names(task):
@@ -290,4 +308,6 @@ def prune(home: Home) -> None:
                         if old := kept.tasks_ended_before(now - days * 86400):
                             kept.remove(old)
                 elif path.stat().st_mtime < now - days * 86400:
+                    if path.name.startswith("pulse-"):
+                        path.unlink()
                     shutil.rmtree(path, ignore_errors=True)

@@ -35,7 +35,7 @@ CREATE TABLE trees (digest TEXT PRIMARY KEY, base TEXT, body TEXT NOT NULL);
 CREATE TABLE snapshots (name TEXT PRIMARY KEY, task TEXT, at REAL, tree TEXT, has_files INTEGER, hidden TEXT);
 -- A step has the tree from before it while it runs, and its changes afterwards.
 CREATE TABLE step_changes (
-    id INTEGER PRIMARY KEY, task TEXT, step INTEGER, at REAL, tree TEXT, hidden TEXT, changes TEXT, is_sure INTEGER
+    id INTEGER PRIMARY KEY, task TEXT, step INTEGER, at REAL, tree TEXT, hidden TEXT, changes TEXT, unsure TEXT
 );
 PRAGMA user_version = 1;
 COMMIT;
@@ -61,7 +61,7 @@ class StepChanges:
     at: float
     changes: Changes
     hidden: list[str]
-    is_sure: bool  # if not, the step's end was missed, and the changes may include the owner's
+    unsure: set[str]  # the changes that may be the owner's, since the step's end was missed
 
 
 def folder(home: Home) -> Path:
@@ -186,25 +186,23 @@ class Store:
         values = (task, step, before.at, before.digest, json.dumps(sorted(before.hidden)))
         self._db.execute("INSERT INTO step_changes (task, step, at, tree, hidden) VALUES (?, ?, ?, ?, ?)", values)
 
-    def open_steps(self, task: str) -> dict[int, Tree]:
-        rows = self._db.execute(
-            "SELECT step, tree FROM step_changes WHERE task = ? AND tree NOT NULL", [task]
-        ).fetchall()
-        return {step: self._tree(digest) for step, digest in rows}
+    def open_steps(self, task: str) -> dict[int, Snapshot]:
+        sql = "SELECT step, tree, at FROM step_changes WHERE task = ? AND tree NOT NULL"
+        rows = self._db.execute(sql, [task]).fetchall()
+        return {step: Snapshot(self._tree(digest), digest, at, has_files=True) for step, digest, at in rows}
 
-    def close_step(self, task: str, step: int, changes: Changes, is_sure: bool) -> None:
+    def close_step(self, task: str, step: int, changes: Changes, unsure: list[str]) -> None:
         sql = (
-            "UPDATE step_changes SET tree = NULL, changes = ?, is_sure = ? "
-            "WHERE task = ? AND step = ? AND tree NOT NULL"
+            "UPDATE step_changes SET tree = NULL, changes = ?, unsure = ? WHERE task = ? AND step = ? AND tree NOT NULL"
         )
-        self._db.execute(sql, (json.dumps(changes), is_sure, task, step))
+        self._db.execute(sql, (json.dumps(changes), json.dumps(unsure), task, step))
         self._drop_unused_trees()
 
     def closed_steps(self, task: str) -> list[StepChanges]:
-        sql = "SELECT step, at, changes, hidden, is_sure FROM step_changes WHERE task = ? AND tree IS NULL ORDER BY id"
+        sql = "SELECT step, at, changes, hidden, unsure FROM step_changes WHERE task = ? AND tree IS NULL ORDER BY id"
         return [
-            StepChanges(step, at, _changes(changes), json.loads(hidden), bool(is_sure))
-            for step, at, changes, hidden, is_sure in self._db.execute(sql, [task])
+            StepChanges(step, at, _changes(changes), json.loads(hidden), set(json.loads(unsure)))
+            for step, at, changes, hidden, unsure in self._db.execute(sql, [task])
         ]
 
     def tasks_ended_before(self, moment: float) -> list[str]:

@@ -10,7 +10,7 @@ from conway.core import places
 from conway.core.proof import request_began
 from conway.core.types import Step, StepKind, Task
 from conway.errors import Refused, Transient, Unanswered
-from conway.execution import shell
+from conway.execution import pulse, shell
 from conway.execution.installs import Installs
 from conway.interfaces import Intent, tool_of
 from conway.journal import steps, tasks, workdirs
@@ -54,12 +54,16 @@ def protect(ctx: StepContext, intent: Intent) -> Intent:
 @contextmanager
 def recording(ctx: StepContext) -> Iterator[None]:
     """Note what a step changes in the workdir. If that fails, the step counts as interrupted for `undo`."""
-    try:
+    if not writes_files(ctx.step):
         yield
+        return
+    task = key(ctx.rt.journal, ctx.task)
+    try:
+        with pulse.beating(ctx.rt.home, task):
+            yield
     finally:
-        if writes_files(ctx.step):
-            with suppress(Transient, OSError):
-                _look(ctx, "record", task=key(ctx.rt.journal, ctx.task), step=ctx.step.id)
+        with suppress(Transient, OSError):
+            _look(ctx, "record", task=task, step=ctx.step.id)
 
 
 @contextmanager
@@ -70,6 +74,8 @@ def recording_with_last_write(ctx: StepContext) -> Iterator[None]:
         yield
         return
     last = max(written, key=lambda step: step.id)
+    if not last.ok:  # it may have been interrupted, and its record must be closed before it is opened again
+        _look(ctx, "snapshot", task=key(journal, ctx.task), name=None, step=None)
     _look(ctx, "snapshot", task=key(journal, ctx.task), name=None, step=last.id)
     with recording(replace(ctx, step=last)):
         yield

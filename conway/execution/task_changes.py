@@ -38,17 +38,18 @@ def collect(kept: Store, config: Config, workdir: Path, task: str, steps: list[i
     now = snapshot.current(kept, config.home, workdir, task)
     if not now.is_whole:
         raise Refused(f"{workdir} has more than {snapshot.MAX_LISTED:,} files")
-    snapshot.close_missed_steps(kept, task, now, lambda step: step in steps)
+    snapshot.close_missed_steps(kept, config.home, workdir, task, now, lambda step: step in steps)
     if not (recorded := [each for each in kept.closed_steps(task) if each.step in steps]):
         return None
     found: dict[str, Change] = {}
     for each in recorded:
         for path, (before, after) in each.changes.items():
-            if (earlier := found.get(path)) and matches(kept, now, path, earlier.after, before):
-                found[path] = Change(earlier.before, after, earlier.is_sure and each.is_sure, earlier.is_mixed)
+            earlier, is_sure = found.get(path), path not in each.unsure
+            if earlier and earlier.is_sure and matches(kept, now, path, earlier.after, before):
+                found[path] = Change(earlier.before, after, is_sure, earlier.is_mixed)
             else:
                 is_mixed = bool(earlier and not matches(kept, now, path, earlier.before, before))
-                found[path] = Change(before, after, each.is_sure, is_mixed)
+                found[path] = Change(before, after, is_sure, is_mixed)
     left = {path: it for path, it in sorted(found.items()) if not matches(kept, now, path, it.before, it.after)}
     return TaskChanges(left, now, {path for each in recorded for path in each.hidden}, recorded[0].at)
 
@@ -116,7 +117,7 @@ def _heading(tree: Tree, path: str, change: Change) -> str | None:
         heading += f" ({stat.filemode(before.mode)} → {stat.filemode(after.mode)})"
     elif entry.is_folder and entry.content == LEFT_OUT:
         heading += " (it can be rebuilt, so its files are not listed)"
-    return heading if change.is_sure else f"{heading} (during or after a step that was interrupted)"
+    return heading if change.is_sure else f"{heading} (perhaps by you, after a step was interrupted)"
 
 
 def ref_value(entry: Entry | None) -> str:

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from conway.execution import restore, snapshot, snapshot_store
+from conway.execution import pulse, restore, snapshot, snapshot_store
 from conway.memory.forget import forget
 from conway.owner import answers
 from conway.projects import undo
@@ -150,11 +150,24 @@ def test_neither_a_tag_nor_a_mode_hides_a_change(conway, run):
     assert state(conway.work) == before
 
 
-def test_after_a_crash_only_what_is_missing_is_put_back(conway, run):
-    run.owner("echo 1 | tee a b")
-    run.model("rm a; echo 2 > b", crashes=True)
-    assert run.undo()["conflicts"] == {"b": restore.UNSURE}
-    assert [(conway.work / name).read_text() for name in "ab"] == ["1\n", "2\n"]
+def test_an_interrupted_step_is_taken_back_and_what_the_owner_did_afterwards_stays(conway, run, monkeypatch):
+    monkeypatch.setattr(pulse, "MARGIN", 0)
+    monkeypatch.setattr(pulse, "EVERY", 0.01)
+    run.owner("mkdir notes old; echo 1 | tee a b c d notes/n old/o; mkdir ../other; echo mine > ../other/n")
+    repository(conway.work)
+    branches, beat = git(conway.work, "branch"), pulse.path(run.rt.home, "task")
+    with pulse.beating(run.rt.home, "task"):
+        run.model("rm a; echo 2 | tee b c; mv old new; ln -s b link; git branch made", crashes=True)
+        ended = time.time()
+        until(lambda: beat.exists() and beat.stat().st_mtime > ended)
+    until(lambda: time.time() > beat.stat().st_mtime + 0.2)
+    run.owner("echo mine | tee c d e; rm -r notes; mv ../other notes")
+    run.model("rm d; echo 3 | tee a b")
+    assert run.undo()["conflicts"] == dict.fromkeys(["c", "e", "notes/n"], restore.UNSURE) | {"d": restore.MIXED}
+    files = {str(path.relative_to(conway.work)): text for path, (_, text) in state(conway.work).items() if text}
+    assert {name for name, text in files.items() if text == b"1\n"} == {"a", "b", "old/o"}
+    assert {name for name, text in files.items() if text == b"mine\n"} == {"c", "d", "e", "notes/n"}
+    assert not {"link", "new/o"} & set(files) and git(conway.work, "branch") == branches
 
 
 def test_a_changed_package_folder_is_named(run):
@@ -208,7 +221,7 @@ def test_a_listing_that_is_stored_as_a_difference_outlasts_a_restart_and_the_tas
             snapshot.forget(home, work, "earlier")
         snapshot_store._recent.clear()
         with snapshot.store(home, work) as kept:
-            assert {work / path for path in kept.open_steps("task")[1].entries} == set(before)
+            assert {work / path for path in kept.open_steps("task")[1].tree.entries} == set(before)
     assert b"dear diary" not in snapshot_store.path_for(home, work).read_bytes()
     run.undo()
     assert state(work) == before

@@ -1,0 +1,58 @@
+"""How long a step was at work, kept in a file's time, since a step that is killed cannot record its end."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from conway.execution import snapshot_store
+from conway.settings.home import Home
+
+EVERY = 0.25  # seconds
+MARGIN = 1.0  # seconds for which a step may have outlived its last pulse
+
+_at_work: set[tuple[Home, str]] = set()
+_lock = threading.Lock()
+_wanted = threading.Event()
+_thread: threading.Thread | None = None
+
+
+def path(home: Home, task: str) -> Path:
+    return snapshot_store.folder(home) / f"pulse-{task}"
+
+
+@contextmanager
+def beating(home: Home, task: str) -> Iterator[None]:
+    """Touch the task's file again and again while the block runs. A short block does not touch it at all."""
+    global _thread
+    with _lock:
+        _at_work.add((home, task))
+        _wanted.set()
+        if not _thread:
+            with suppress(RuntimeError):  # there are too many threads
+                (thread := threading.Thread(target=_beat, daemon=True, name="pulse")).start()
+                _thread = thread
+    try:
+        yield
+    finally:
+        with _lock:
+            _at_work.discard((home, task))
+
+
+def stopped_at(home: Home, task: str, began_at: float) -> float:
+    """Return the time by which a step that left no record of its end had stopped."""
+    with suppress(OSError):
+        return max(began_at, path(home, task).stat().st_mtime) + MARGIN
+    return began_at + MARGIN
+
+
+def _beat() -> None:
+    while _wanted.wait():
+        time.sleep(EVERY)
+        with _lock:
+            if not (due := list(_at_work)):
+                _wanted.clear()
+        for home, task in due:
+            with suppress(OSError):
+                path(home, task).touch()
