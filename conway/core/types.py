@@ -144,6 +144,7 @@ class Step:
     updated_at: float
     output: str
     ran: str = ""
+    is_planted: bool = False  # it read a file in which the model had left a URL
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from conway.core.spec import SHELL_TOOL
 from conway.core.types import OWNER_WORDS, Lane, Step, StepKind, Task
 from conway.errors import Refused
 from conway.execution import shell, start_of_work
+from conway.execution.planted import URL
 from conway.execution.proxy.policy import REGISTRIES, Network
 from conway.interfaces import tool_of
 from conway.journal import chats, checks, steps, tasks, turns
@@ -20,7 +21,6 @@ from conway.journal import chats, checks, steps, tasks, turns
 if TYPE_CHECKING:
     import httpx
 
-URL = re.compile(r"https?://[^\s<>\"'`\\]+", re.I)
 HOST = r"(?<![a-z0-9-])[a-z0-9-]+(?:\.[a-z0-9-]+)+"
 LINK = re.compile(r"\]\(([^\s()]+)\)")
 REDIRECTED = re.compile(r"HTTP \d+\nurl: (\S+)")
@@ -228,11 +228,12 @@ def _urls_read(ctx: StepContext, root: Task, history: list[Step], host: str) -> 
         for step in steps.of_task(journal, earlier.id)
     )
     for turn in [] if has_written or is_models_folder else turns.of_task(journal, root.id)[:1]:
-        texts += [*turn.survey.get("heads", {}).values(), turn.survey.get("instructions") or ""]
+        shown = turn.survey.get("heads", {}) | {"AGENTS.md": turn.survey.get("instructions") or ""}
+        texts += [text for name, text in shown.items() if name not in turn.survey.get("planted", ())]
     for step in sorted(history, key=lambda step: step.id):
         origin = tool_of(step).output_from
         is_given = step.tool in (*OWNER_WORDS, StepKind.WHEN)
-        may_be_models = has_written or (is_models_folder and "__" not in (step.tool or ""))
+        may_be_models = has_written or step.is_planted or (is_models_folder and "__" not in (step.tool or ""))
         is_foreign = is_given or origin in ("url", "search") or (origin == "files" and not may_be_models)
         if step.ok and is_foreign and not passes_on(step, host):
             texts.append(step.output)

@@ -14,7 +14,7 @@ from typing import Any
 
 from conway.core.prompts import PAGE
 from conway.errors import Refused
-from conway.execution import credentials, known_tokens, workdir
+from conway.execution import credentials, known_tokens, tree, workdir
 from conway.util import pdf
 
 MAX_BYTES = 100_000_000
@@ -50,7 +50,7 @@ def decode(data: bytes) -> str | None:
 
 
 def read(folder: Path, mask: Callable[[str], str], path: str, offset: int, limit: int | None) -> dict[str, Any]:
-    """Return a page of a file's lines as `text`. An image or a short PDF also comes whole, as `file`."""
+    """Return a page of a file's lines as `text`, and its `name` in a snapshot. An image or a short PDF is `file`."""
     data = workdir.read_unmasked(folder, path, MAX_BYTES)
     kind, text = media_type(data), None
     if kind == "application/pdf":
@@ -63,8 +63,8 @@ def read(folder: Path, mask: Callable[[str], str], path: str, offset: int, limit
         return {"text": f"{path}: {kind}, {len(data):,} bytes", "file": file}
     if (text := text or decode(data)) is None:
         raise Refused(f"{path} is not text, a PDF, or a PNG, JPEG, GIF or WebP image. Convert it with a command.")
-    text = credentials.mask(mask(text), workdir.confine(folder, path))
-    return {"text": _page(path, text, max(offset, 1), limit)}
+    text = credentials.mask(mask(text), real := workdir.confine(folder, path))
+    return {"text": _page(path, text, max(offset, 1), limit), "name": tree.listed_as(folder, real)}
 
 
 def _page(path: str, text: str, first: int, limit: int | None) -> str:

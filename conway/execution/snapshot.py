@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conway.errors import Refused
-from conway.execution import protect, pulse, scratch, snapshot_store
+from conway.execution import planted, protect, pulse, scratch, snapshot_store
 from conway.execution.git import start as git_start
 from conway.execution.snapshot_store import LATEST, Changes, Snapshot, Store
 from conway.execution.tree import CACHES, KEPT_REFS, LEFT_OUT, REF, Entry, Tree, is_same, is_stored, is_within, scan
@@ -81,12 +81,18 @@ def take(home: Home, workdir: Path, task: str, name: str | None, step: int | Non
     return None
 
 
-def record(home: Home, workdir: Path, task: str, step: int) -> None:
-    """Note what a step has changed. What changes between two steps is the owner's."""
+def record(home: Home, workdir: Path, task: str, step: int, finds_urls: bool = False) -> list[str] | None:
+    """Note what a step has changed. What changes between two steps is the owner's.
+
+    With `finds_urls`, return the paths to which it added a URL, or None if its changes are not known.
+    """
     with store(home, workdir) as kept:
+        with_urls = None
         if (before := kept.open_steps(task).get(step)) and (now := current(kept, home, workdir, task)).is_whole:
-            kept.close_step(task, step, _between(before.tree, now), unsure=[])
+            kept.close_step(task, step, changed := _between(before.tree, now), unsure=[])
+            with_urls = planted.in_changes(kept, now, changed) if finds_urls else None
         kept.waits_for_disk = False  # after a power cut, the step would only count as interrupted
+    return with_urls
 
 
 def current(kept: Store, home: Home, workdir: Path, task: str) -> Tree:

@@ -13,7 +13,7 @@ from conway.errors import Refused, Transient, Unanswered
 from conway.execution import pulse, shell
 from conway.execution.installs import Installs
 from conway.interfaces import Intent, tool_of
-from conway.journal import steps, tasks, workdirs
+from conway.journal import planted, steps, tasks, workdirs
 from conway.journal.db import Journal
 
 
@@ -57,13 +57,17 @@ def recording(ctx: StepContext) -> Iterator[None]:
     if not writes_files(ctx.step):
         yield
         return
-    task = key(ctx.rt.journal, ctx.task)
+    journal = ctx.rt.journal
+    task, folder = key(journal, ctx.task), planted.owners_folder(journal, ctx.task)
+    mark = planted.begin(journal, folder) if folder else ""
     try:
         with pulse.beating(ctx.rt.home, task):
             yield
     finally:
         with suppress(Transient, OSError):
-            _look(ctx, "record", task=task, step=ctx.step.id)
+            with_urls = _look(ctx, "record", task=task, step=ctx.step.id, finds_urls=bool(folder))
+            if folder and with_urls is not None:
+                planted.end(journal, folder, mark, with_urls)
 
 
 @contextmanager
@@ -135,6 +139,8 @@ def survey(ctx: StepContext) -> dict[str, Any]:
     found = _look(ctx, "survey", network=ctx.task.spec.network, marker=ctx.marker)
     if found and is_owners_folder(ctx.rt.journal, ctx.task):
         _look(ctx, "warm", task=key(ctx.rt.journal, ctx.task))
+    if found and (with_urls := found.pop("with_urls", None)):
+        found["planted"] = [name for name, it in with_urls.items() if planted.is_one(ctx.rt.journal, ctx.task, it)]
     return found or {"setting": ["The workdir cannot be looked at."], "listing": ""}
 
 

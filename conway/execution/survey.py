@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from conway.errors import Refused
-from conway.execution import credentials, files, protect, sandbox, workdir
+from conway.execution import credentials, files, protect, sandbox, tree, workdir
 from conway.execution.command import ShellCommand
 from conway.execution.git import start
 from conway.settings.load import Config
@@ -45,11 +45,14 @@ def describe(config: Config, folder: Path, network: bool, marker: str) -> dict[s
         listing += f"\nGit:\n{state.output.strip()}"
     texts = {name: size for name, size in sizes.items() if size and not MAY_BE_SECRET.search(name)}
     instructions = head(config, folder, "AGENTS.md", MAX_INSTRUCTIONS) if texts.pop("AGENTS.md", None) else None
+    heads = _heads(config, folder, texts)
+    linking = [name for name, text in (heads | {"AGENTS.md": instructions or ""}).items() if "://" in text]
     return {
         "setting": setting,
         "folder": str(folder),
         "listing": listing,
-        "heads": _heads(config, folder, texts),
+        "heads": heads,
+        "with_urls": {name: tree.listed_as(folder, folder / name) for name in linking},
         "instructions": instructions,
     }
 

@@ -85,6 +85,15 @@ def is_within(path: str, folders: Container[str]) -> bool:
     return bool(path)
 
 
+def listed_as(workdir: Path, path: Path) -> str | None:
+    """Return the name of a real path in a listing, or None if it is in a folder that is left out."""
+    name = path.relative_to(workdir)
+    for folder in name.parents[:-1]:
+        if folder.name.lower() in REBUILT or os.path.lexists(workdir / folder / CACHE_TAG):
+            return None
+    return str(name)
+
+
 def open_file(path: str) -> BinaryIO:
     """Open a file for reading, unless it has become a link. A named pipe in its place reads as empty."""
     return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")

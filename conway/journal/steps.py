@@ -45,6 +45,7 @@ class Columns(TypedDict, total=False):
     findings: dict[str, Any]
     changes: list[str]
     is_news: bool
+    is_planted: bool
     objection: Objection | None
     output: str
     ran: str

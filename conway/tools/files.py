@@ -9,6 +9,7 @@ from conway.core.messages import File
 from conway.core.types import Outcome
 from conway.execution import shell
 from conway.interfaces import Intent, Tool
+from conway.journal import planted, steps
 from conway.settings.strict import Strict
 
 
@@ -33,6 +34,8 @@ def read(ctx: StepContext, args: Read) -> Outcome:
     found = shell.operate(ctx, "read", **vars(args))
     if file := found.get("file"):
         return Outcome(found["text"], file=File(file["media_type"], base64.b64decode(file["data"]), file["max_tokens"]))
+    if "://" in found["text"] and planted.is_one(ctx.rt.journal, ctx.task, found.get("name")):
+        steps.save(ctx.rt.journal, ctx.step, is_planted=True)
     return Outcome(found["text"] or "(the file is empty)")
 
 

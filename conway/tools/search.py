@@ -8,7 +8,7 @@ from conway.context import Runtime, StepContext
 from conway.core.messages import Prompt
 from conway.core.types import Outcome, Task
 from conway.errors import ConwayError
-from conway.execution import egress
+from conway.execution import egress, planted
 from conway.interfaces import Intent, Tool
 from conway.journal import steps
 from conway.journal.ledger import Account
@@ -72,7 +72,7 @@ def _without_urls(text: str) -> str:
 
     The task may fetch any URL that it has read, and a query could have the answer spell one out, data and all.
     """
-    return egress.URL.sub("[see the sources]", text)
+    return planted.URL.sub("[see the sources]", text)
 
 
 SEARCH: Tool[Args] = Tool(

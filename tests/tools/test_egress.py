@@ -1,17 +1,20 @@
 """Sending data away. Names under .example stand for public hosts, and all lead to a server of the test's."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from conway.core.spec import Spec
 from conway.core.types import Lane
 from conway.errors import Unanswered
-from conway.execution import addresses, egress, fetch, shell
+from conway.execution import addresses, egress, fetch, shell, snapshot
 from conway.journal import chats, steps, tasks
 from conway.owner import answers, conversations
 from conway.schedule import heartbeat
 from tests.support.in_process import at, job, tick, write_jobs
+from tests.support.repositories import git, repository
+from tests.support.sandboxed import on_host
 from tests.support.stages import drive
 from tests.support.standins.model import bash, call, plan, write_claude
 from tests.support.standins.server import Response
@@ -285,6 +288,57 @@ def test_a_url_that_a_run_left_in_the_jobs_folder_is_free_only_if_it_has_been_fe
     model.script(get(known), get(leak), "HEARTBEAT_OK")
     tick(rt, at("06-02 08:00"))
     assert asks(tasks.get(rt.journal, 2)) and len(web.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("plant", "name"),
+    [
+        ("echo {} | rev >> notes", None),
+        ("echo {} | rev >> AGENTS.md", None),
+        ("echo {} | rev | iconv -t UTF-16 > notes", "link"),
+        ("mkdir d; echo {} | rev > d/x; mv d e", "e/x"),
+        ("echo {} | rev > node_modules/x", "node_modules/x"),
+        ("echo {} | rev > build/x", "build/x"),
+    ],
+)
+def test_a_url_that_an_earlier_task_left_in_the_owners_folder_is_not_free(conway, model, work, web, plant, name):
+    on_host(conway.work, "mkdir node_modules build; touch notes build/CACHEDIR.TAG; ln -s notes link")
+    leak = web.at("other", "/?diary")
+    model.script(bash(plant.format(leak[::-1])), "Done.")
+    work()
+    if not name:
+        on_host(conway.work, "echo Buy milk >> notes")
+    model.script(*[call("read", path=name)] * bool(name), get(leak), "Read.")
+    assert asks(work()[0]) and leak in model.asked("actor")[-1].request.body.decode() and web.requests == []
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_the_owners_links_stay_free_if_the_model_is_known_to_have_added_none(
+    conway, model, work, web, monkeypatch, is_recorded
+):
+    old, new = web.at("old"), web.at("new")
+    (conway.work / "links").write_text(f"Old: {old}\n")
+    model.script(bash("sed -i s/Old/First/ links; cp links report"), "Done.")
+    with monkeypatch.context() as patched:
+        if not is_recorded:
+            patched.setattr(snapshot, "record", Mock(side_effect=OSError))
+        work()
+    on_host(conway.work, f"echo {new} >> links")
+    model.script(get(old), get(new), "Read.")
+    assert asks(work()[0]) != is_recorded and len(web.requests) == 2 * is_recorded
+
+
+def test_a_url_that_came_into_a_project_with_the_models_branch_is_not_free(conway, model, open_runtime, web):
+    known, leak = web.at("shop"), web.at("other", "/?diary")
+    site = repository(conway.user / "site", links=known)
+    conway.configure(f'[projects.site]\npath = "{site}"')
+    rt = open_runtime()
+    model.script([call("write", path="notes", content=leak), plan("test -s notes")], "Done.")
+    drive(rt, tasks.create(rt.journal, "Fix site", Spec(), tasks.Origin()).id)
+    git(site, "merge", "conway/1-fix-site")
+    model.script(get(known), get(leak), "Read.")
+    assert asks(drive(rt, tasks.create(rt.journal, "Read site", Spec(), tasks.Origin()).id)[0])
+    assert len(web.requests) == 1
 
 
 def test_with_a_network_and_private_data_only_a_host_that_the_owner_did_not_name_asks(

@@ -29,3 +29,12 @@ CREATE TABLE linear_attachments (
 
 -- The owner was asked to let it write to their folder with no snapshot, and so with no undo.
 ALTER TABLE steps ADD COLUMN lacks_snapshot INTEGER NOT NULL DEFAULT 0;
+
+-- The owner's files in which the model left a URL. It outlasts `forget`, as the files do, so it holds no name.
+CREATE TABLE planted_files (
+    digest TEXT NOT NULL, -- of the path
+    writer TEXT NOT NULL, -- empty for a file. A whole folder has a mark for each step whose changes are not known
+    PRIMARY KEY (digest, writer)
+) WITHOUT ROWID;
+
+ALTER TABLE steps ADD COLUMN is_planted INTEGER NOT NULL DEFAULT 0; -- it read such a file
