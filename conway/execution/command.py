@@ -60,7 +60,7 @@ class ShellCommand:
             if copy:
                 terms = replace(terms, keeps_git=False, copy=copy, snapshot=snapshot_name)
             elif not by_owner:
-                terms = replace(terms, keeps_git=False, is_read_only=True, notes=[READ_ONLY])
+                terms = replace(terms, keeps_git=False, is_read_only=True)
             return self._confined(terms)
 
     def _terms(self, network: Network, hosts: Sequence[str]) -> sandbox.Confinement:
@@ -72,6 +72,8 @@ class ShellCommand:
     def _confined(self, terms: sandbox.Confinement) -> Finished:
         finished, notes = terms.run(self.config, self.text, self.timeout, self.marker, self.cancelled), terms.notes
         output = finished.output
+        if terms.is_read_only and finished.exit_code:
+            notes.append(READ_ONLY)
         if notes:
             output = "\n".join(filter(None, [output.rstrip("\n"), *(f"[{note}]" for note in notes)])) + "\n"
         is_lost = finished.exit_code == 0 and any(note.startswith(NOT_KEPT) for note in notes)
