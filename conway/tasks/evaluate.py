@@ -9,7 +9,7 @@ from conway.core.states import Transition
 from conway.core.types import Outcome, Step, StepKind
 from conway.execution import start_of_work
 from conway.journal import checks, steps, tasks
-from conway.tasks import batch, conclude, judge, queue, routine, steering
+from conway.tasks import batch, conclude, judge, queue, routine, stage, steering
 from conway.tools import verify
 
 
@@ -34,7 +34,7 @@ def evaluate(ctx: StepContext) -> int | None:
     if step.tool == StepKind.MESSAGE:
         to, objection = conclude.report(ctx)
         return _close(ctx, to, steps.Columns(objection=objection), subtask=_subtask(ctx, True) if objection else None)
-    known = verify.update(ctx, at_claim=False)
+    known = [] if stage.is_behind(step) else verify.update(ctx, at_claim=False)
     # With all checks passing, the verdict on this step may be the one that ends the task.
     changes = start_of_work.changes(ctx) if known and all(check.passed for check in known) else None
     return _close(ctx, Transition(), steps.Columns(changes=changes or []), subtask=_subtask(ctx, not step.ok))

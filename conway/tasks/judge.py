@@ -19,7 +19,7 @@ from conway.models import call as models
 from conway.models.schema import schema
 from conway.models.types import Offer, Request
 from conway.settings.strict import parse
-from conway.tasks import batch
+from conway.tasks import batch, stage
 
 log = logging.getLogger(__name__)
 MAX_TOKENS = 2048
@@ -35,8 +35,10 @@ _making_lock = threading.Lock()
 
 def grade_turn(ctx: StepContext) -> None:
     """Grade a reply's steps, if this step was the last of them."""
-    if ctx.step.turn and ctx.task.state not in ("done", "cancelled") and not batch.next_call(ctx, ctx.step):
-        grade_work(ctx, ctx.step.n)
+    step, state = ctx.step, ctx.task.state
+    can_wait = state == "running" and step.ok and stage.is_behind(step)
+    if step.turn and state not in ("done", "cancelled") and not can_wait and not batch.next_call(ctx, step):
+        grade_work(ctx, step.n)
 
 
 def grade_work(ctx: StepContext, last: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from conway.context import Runtime, StepContext
 from conway.core.reports import CHATS, LOCAL_CHATS
 from conway.core.states import Transition
-from conway.core.types import Lane, StepState
+from conway.core.types import Lane, Step, StepState
 from conway.errors import ConwayError, Unavailable
 from conway.execution import shell
 from conway.journal import outbox, steps, tasks
@@ -22,6 +22,8 @@ from conway.util.retry import backoff
 log = logging.getLogger(__name__)
 LOOK_AGAIN_AFTER = 60.0  # at a spent budget or a bad key, which the owner may have changed
 GIVE_WAY = 0.05  # seconds for the next step, with which work that nobody waits for would share the interpreter
+CROWD = 32  # steps under way
+BEHIND_AFTER = 0.1  # seconds that one of them has waited for the worker
 _counting = threading.Lock()
 
 
@@ -68,6 +70,14 @@ def afterwards(rt: Runtime, step_id: int, work: Callable[[StepContext], None]) -
             work(StepContext(rt, tasks.get(rt.journal, step.task_id), step))
     finally:
         _count(step_id, -1)
+
+
+def is_behind(step: Step) -> bool:
+    """Return whether so many steps share the worker that this one has had to wait.
+
+    What only advises the model is then left for later: the report has every check run and every step graded anyway.
+    """
+    return len(recovery.inside) > CROWD and time.time() - step.published_at > BEHIND_AFTER
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from conway.journal import ledger
+from conway.tasks import stage
 from tests.support.harness import until
 from tests.support.standins.model import bash, call, claude_events, plan, verdict, write_claude, write_gemini
 from tests.support.standins.server import Response
@@ -117,6 +118,16 @@ def test_the_next_choice_does_not_wait_for_the_judge_and_hears_a_poor_verdict_la
     assert [turn.text.count("The judge, on step 1 (0.2)") for turn in model.asked("actor")] == [0, 0, 1, 1]
 
 
+@pytest.mark.parametrize("last, state", [("touch c", "done"), ("touch d", "review")])
+def test_a_crowded_worker_leaves_checks_and_grades_for_the_report(model, work, monkeypatch, last, state):
+    monkeypatch.setattr(stage, "CROWD", 0)
+    monkeypatch.setattr(stage, "BEHIND_AFTER", 0)
+    model.script(plan("test -f c"), bash("touch a"), bash("touch b"), bash("false"), bash(last), "Done.")
+    task, history = work()
+    assert task.state == state and all(step.score is not None for step in history[1:])
+    assert "test -f c: fails as last run" in model.asked("actor")[5].text
+    # A failure is graded at once, after one call for all that came before it.
+    assert [turn.steps_so_far for turn in model.asked("judge")[:3]] == [3, 4, 6]
 def test_run_shows_a_reply_while_it_is_written(conway, model):
     def slowly():
         for event in claude_events(write_claude("Early words, then late ones.")):
