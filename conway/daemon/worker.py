@@ -1,5 +1,6 @@
 """The worker's process, which also runs beat."""
 
+import gc
 import logging
 import os
 import resource
@@ -25,6 +26,7 @@ from conway.util import logs
 
 log = logging.getLogger("conway.worker")
 OPEN_FILES = 8192
+COLLECT_AFTER = 10_000  # new objects
 
 
 def listen(rt: Runtime) -> None:
@@ -76,6 +78,8 @@ def main() -> None:
         events.keep(app)
     consumer = worker.start(rt, task_events=watched, without_heartbeat=not watched, heartbeat_interval=5)
     beat.start(app)
+    gc.freeze()  # what is loaded by now stays, so no collection need stop all threads to go through it
+    gc.set_threshold(COLLECT_AFTER)
     threading.Thread(target=listen, args=(rt,), daemon=True, name="wake").start()
     while consumer.is_alive() and not stop.wait(1):
         if permit(rt.home).superseded:

@@ -6,6 +6,7 @@ Git is not used, since it keeps neither modes nor empty folders, and would act o
 import hashlib
 import json
 import os
+import resource
 import shutil
 import sqlite3
 import threading
@@ -24,7 +25,7 @@ from conway.util import locks
 
 CHUNK = 1 << 20
 MAX_LOG = 4_500_000  # bytes; SQLite has by then copied it to the store, but would never shrink it
-MAX_IDLE = 32  # connections
+STAYS_OPEN = 60.0  # seconds for which a connection waits for its store's next use
 LATEST = "latest"  # the snapshot by which the next one knows the files that need not be read again
 SCHEMA = """
 PRAGMA auto_vacuum = FULL;
@@ -41,7 +42,7 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 Changes = dict[str, tuple[Entry | None, Entry | None]]  # by path: before and after
-_idle: dict[object, sqlite3.Connection] = {}  # oldest first
+_idle: dict[object, tuple[sqlite3.Connection, float]] = {}  # with their last use, oldest first
 _idle_lock = threading.Lock()
 _recent: deque[tuple[str, Tree]] = deque(maxlen=3)  # since parsing a large listing takes as long as making it
 
@@ -119,18 +120,26 @@ def _delete(path: Path) -> None:
 @contextmanager
 def _connection(path: Path, durable: bool) -> Iterator[sqlite3.Connection]:
     """Yield the connection from the store's last use, unless the file has changed since. A new one is slow at first."""
+    key = path, durable, file_stamp(path)
     with _idle_lock:
-        db = _idle.pop((path, durable, file_stamp(path)), None)
+        db, _ = _idle.pop(key, (None, 0))
     db = db or _connect(path, durable)
     try:
         yield db
     except BaseException:
         db.close()
         raise
+    _keep_open((path, durable, file_stamp(path)), db)
+
+
+def _keep_open(key: object, db: sqlite3.Connection) -> None:
+    now, most, surplus = time.monotonic(), resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 32, []
     with _idle_lock:
-        _idle[path, durable, file_stamp(path)] = db
-        if len(_idle) > MAX_IDLE:
-            _idle.pop(next(iter(_idle))).close()
+        _idle[key] = db, now
+        while len(_idle) > most or next(iter(_idle.values()))[1] < now - STAYS_OPEN:
+            surplus.append(_idle.pop(next(iter(_idle)))[0])
+    for each in surplus:
+        each.close()
 
 
 def _connect(path: Path, durable: bool) -> sqlite3.Connection:

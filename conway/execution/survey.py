@@ -98,7 +98,7 @@ def _heads(config: Config, folder: Path, sizes: dict[str, int]) -> dict[str, str
 
 def head(config: Config, folder: Path, name: str, limit: int) -> str | None:
     try:
-        with workdir.confine(folder, name).open("rb") as file:
+        with (path := workdir.confine(folder, name)).open("rb") as file:
             data = file.read(4 * limit + config.secrets.longest)
     except (Refused, OSError):
         return None
@@ -106,5 +106,5 @@ def head(config: Config, folder: Path, name: str, limit: int) -> str | None:
     if text is None or "PRIVATE KEY" in text:
         return None
     # Before the cut, which could split a secret.
-    text = credentials.mask(config.secrets.mask(text), workdir.confine(folder, name))
+    text = credentials.mask(config.secrets.mask(text), path)
     return text if len(text) <= limit else f"{text[:limit]}\n[… the file goes on]"

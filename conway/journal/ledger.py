@@ -73,32 +73,31 @@ def reserve(journal: Journal, budget: Budget, account: Account, model: str, usd:
                 settled = spent - journal.value(sql, day, *values)
                 scope: Literal["day", "busy"] = "day" if settled + usd > limit else "busy"
                 raise OverBudget(scope, _too_much(name, limit, settled, usd), f"budget:{day}:{name}:{limit}")
-        call_id = _add_call(journal, account, model, day, "reserved", runner)
-        _charge(journal, call_id, usd, calls=1)
-        return call_id
+        return _add_call(journal, account, model, usd, day, "reserved", runner)
 
 
 def presume(journal: Journal, account: Account, usd: float, day: str) -> int:
     """Charge what the other node may have spent unseen, whatever the budgets say. `settle` corrects it."""
     with journal.write():
-        call_id = _add_call(journal, account, "(before a takeover)", day, "lost", "")
-        _charge(journal, call_id, usd, calls=0)
-        return call_id
+        return _add_call(journal, account, "(before a takeover)", usd, day, "lost", "")
 
 
-def _add_call(journal: Journal, account: Account, model: str, day: str, state: str, runner: str) -> int:
+def _add_call(journal: Journal, account: Account, model: str, usd: float, day: str, state: str, runner: str) -> int:
     task = account.task
+    call = {"task_id": task and task.id, "step_id": account.step_id, "model": model, "day": day, "pool": account.pool}
+    call["job"] = (task and task.job) or ""
+    _add_to_sums(journal, call, usd, calls=int(state == "reserved"))
     return journal.insert(
-        "calls", task_id=task and task.id, step_id=account.step_id, purpose=account.purpose, model=model,
-        day=day, pool=account.pool, job=(task and task.job) or "", state=state, runner=runner,
-        cost_usd=0, created_at=time.time(),
-    )  # fmt: skip
+        "calls", **call, purpose=account.purpose, state=state, runner=runner, cost_usd=usd, created_at=time.time()
+    )
 
 
 def settle(journal: Journal, call_id: int, usd: float, usage: Usage, error: str | None = None) -> None:
     tokens = {name: count for name, count in vars(usage).items() if name.endswith("_tokens")}
     with journal.write():
-        _charge(journal, call_id, usd, calls=0, state="settled", error=error, **tokens)
+        call = dict(journal.rows("SELECT * FROM calls WHERE id = ?", call_id)[0])
+        journal.update("calls", call_id, cost_usd=usd, state="settled", error=error, **tokens)
+        _add_to_sums(journal, call, usd - call["cost_usd"], calls=0)
 
 
 def lose(journal: Journal, call_id: int, error: str) -> None:
@@ -136,11 +135,8 @@ def _too_much(name: str, limit: float, spent: float, usd: float) -> str:
     return f"{name} is {dollars(limit)}: {dollars(spent)} is spent, and the next call could cost {dollars(usd)}."
 
 
-def _charge(journal: Journal, call_id: int, usd: float, calls: int, **columns: Any) -> None:
-    """Set a call's cost, and carry the difference into every sum that holds it."""
-    call = journal.rows("SELECT * FROM calls WHERE id = ?", call_id)[0]
-    more = usd - call["cost_usd"]
-    journal.update("calls", call_id, cost_usd=usd, **columns)
+def _add_to_sums(journal: Journal, call: dict[str, Any], more: float, calls: int) -> None:
+    """Carry a change in a call's cost into every sum that holds it."""
     journal.run(
         "INSERT INTO spending VALUES (?, ?, ?, ?, ?5, ?6) "
         "ON CONFLICT DO UPDATE SET calls = calls + ?5, usd = round(usd + ?6, 10)",

@@ -75,8 +75,9 @@ def _still_holds(ctx: StepContext, check: Check) -> bool:
 
 def _run(ctx: StepContext, check: Check, first: bool) -> None:
     place = _place(ctx, check)
-    # The start comes first, since a check may itself install, and the packages that it leaves are the workdir's.
-    at_start = _at_start(ctx, check, first) if check.author == "model" and place == "sandbox" else checks.Columns()
+    has_start = check.author == "model" and place == "sandbox"
+    # The start comes first, since a check may itself install, and the packages that it leaves can be the workdir's.
+    at_start = _at_start(ctx, check, first) if has_start and first else checks.Columns()
     started = time.monotonic()
     passed, output = _attempt(ctx, check, place)
     if first and check.author == "model" and (why := _unrunnable(ctx, check, output)):
@@ -86,6 +87,8 @@ def _run(ctx: StepContext, check: Check, first: bool) -> None:
         passed, output = None, f"{why}. {MOVED}"
     columns = checks.Columns(passed=passed, output=clip(output, 4000), place=place, fresh=True)
     columns |= checks.Columns(seconds=time.monotonic() - started, ran_at=time.time())
+    if has_start and passed and not first:  # only a check that passes can prove something
+        at_start = _at_start(ctx, check, first)
     known = check.before_output
     if first:
         columns |= checks.Columns(before=passed, before_output=columns["output"])
