@@ -6,10 +6,11 @@ import re
 
 ASKS_FOR_CHANGE = (
     r"(?im)(^|[.,;:] |\b(and|then|please|you) )(add|build|change|clean|commit|convert|copy|create|delete|deploy|edit|"
-    r"fix|generate|implement|install|make|move|post|publish|remove|rename|replace|restart|save|send|set|update|write)\b"
+    r"fix|implement|install|make|move|post|publish|remove|rename|replace|restart|save|send|set|update|"
+    r"(generate|write)\b.*(\bfile|\w\.[a-z]+))\b"  # with no file, the reply itself may be what was wanted
 )
 CLAIMS_ACTION = (
-    r"(?im)(^\W*(all )?|\b(I|I['\u2019]ve|have|been|now|it is|it['\u2019]s) (just |successfully )?)"
+    r"(?i)(^\W*(all )?|\b(I|I['\u2019]ve|have|been|now|it is|it['\u2019]s) (just |successfully )?)"
     r"(did|done|made|built|sent|set|wrote|written|works|[a-z]{3,}ed)\b"
 )
 ADMITS_FAILURE = (
@@ -26,8 +27,8 @@ ACKNOWLEDGING = {
 
 
 def claims_change(request: str, report: str) -> bool:
-    """Return whether the request asks for a change, and the report says that it was made."""
-    return bool(re.search(ASKS_FOR_CHANGE, request) and re.search(CLAIMS_ACTION, report))
+    """Return whether the request asks for a change, and the report opens by saying that it was made."""
+    return bool(re.search(ASKS_FOR_CHANGE, request) and re.search(CLAIMS_ACTION, report.strip().partition("\n")[0]))
 
 
 def admits_failure(report: str) -> bool:

@@ -99,11 +99,12 @@ def _readable(read: tuple[Path, ...], user: str, home: Path, sockets: Path) -> M
 def _workdir(layout: Layout, plan: Plan) -> Mounts:
     workdir, view = layout.workdir, layout.view
     bind = "--ro-bind" if layout.is_read_only else "--bind"
-    overlaid = {path for path in layout.borrowed if can_overlay(layout.scratch.parent, path)}
-    mounts = {workdir: [bind, str(layout.files)]}
-    for number, path in enumerate(layout.borrowed):
+    mounts = {workdir: [bind, str(layout.files)]} | {path: ["--bind", str(path)] for path in layout.borrowed}
+    uncopied = [workdir] if layout.is_read_only else layout.borrowed
+    overlaid = {path for path in uncopied if can_overlay(layout.scratch.parent, path)}
+    for number, path in enumerate(sorted(overlaid)):
         plan.folders += (layers := _layers(plan.given / f"overlay-{number}"))
-        mounts[path] = _overlay(path, layers) if path in overlaid else ["--bind", str(path)]
+        mounts[path] = _overlay(path, layers)
     covers: Mounts = {}
     for path, own in layout.present(layout.programs).items():
         covers[path] = ["--ro-bind", str(own)]

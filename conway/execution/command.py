@@ -1,6 +1,7 @@
 """Run one shell command on this machine, in the sandbox or with the owner's rights."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from conway.execution.proxy import indexes
 from conway.execution.proxy.policy import Network, Policy
 from conway.settings.load import Config
 
+CANNOT_WRITE = r"(?i)read-?only|not permitted"
 READ_ONLY = "The workdir is too large to copy, so a check can only read it. It may write to ~."
 
 
@@ -53,7 +55,7 @@ class ShellCommand:
     ) -> Finished:
         """Run it in a throwaway copy of a snapshot, or of the folder as it is.
 
-        A folder too large to copy is used itself. No undo covers that, so only the owner's check may write to it.
+        A folder too large to copy is used itself. No undo covers that, so only the owner's check may change it.
         """
         with snapshot.throwaway(self.config.home, self.folder, snapshot_name, self.task) as copy:
             terms = self._terms(network, hosts)
@@ -72,7 +74,7 @@ class ShellCommand:
     def _confined(self, terms: sandbox.Confinement) -> Finished:
         finished, notes = terms.run(self.config, self.text, self.timeout, self.marker, self.cancelled), terms.notes
         output = finished.output
-        if terms.is_read_only and finished.exit_code:
+        if terms.is_read_only and finished.exit_code and re.search(CANNOT_WRITE, output):
             notes.append(READ_ONLY)
         if notes:
             output = "\n".join(filter(None, [output.rstrip("\n"), *(f"[{note}]" for note in notes)])) + "\n"

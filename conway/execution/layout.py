@@ -24,7 +24,7 @@ class Layout:
     given: Path  # files for this sandbox alone, which it can only read
     gits: Sequence[Private] = ()
     copy: Copy | None = None  # for a check: what stands in for the workdir
-    is_read_only: bool = False  # for a check that gets the workdir itself
+    is_read_only: bool = False  # for a check that gets the workdir itself: it writes to an overlay, or not at all
 
     @property
     def files(self) -> Path:

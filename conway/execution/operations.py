@@ -49,6 +49,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "warm": lambda config, folder, task: snapshot.warm(config.home, folder, task),
     "snapshot": lambda config, folder, **args: snapshot.take(config.home, folder, **args),
     "record": lambda config, folder, **args: snapshot.record(config.home, folder, **args),
+    "added_urls": lambda config, folder, **args: snapshot.added_urls(config.home, folder, **args),
     "has_snapshot": lambda config, folder, name: snapshot.has_files(config.home, folder, name),
     "diff": task_changes.diff,
     "undo": restore.undo,
@@ -60,7 +61,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 def run(config: Config, folder: Path, operation: str, args: dict[str, Any]) -> Any:
     if reason := workdir.unfit(config.home, folder):
         raise Refused(reason)
-    if operation in ("snapshot", "record", "diff", "undo") and os.path.realpath(folder) != str(folder):
+    if operation in ("snapshot", "record", "added_urls", "diff", "undo") and os.path.realpath(folder) != str(folder):
         raise Refused(f"The workdir {folder} has become a link to somewhere else")
     if operation == "snapshot":  # a remote worker has no other occasion
         snapshot.prune(config.home)

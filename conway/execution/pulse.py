@@ -11,23 +11,24 @@ from conway.settings.home import Home
 
 EVERY = 0.25  # seconds
 MARGIN = 1.0  # seconds for which a step may have outlived its last pulse
+PREFIX = "pulse-"
 
-_at_work: set[tuple[Home, str]] = set()
+_at_work: set[tuple[Home, int]] = set()
 _lock = threading.Lock()
 _wanted = threading.Event()
 _thread: threading.Thread | None = None
 
 
-def path(home: Home, task: str) -> Path:
-    return snapshot_store.folder(home) / f"pulse-{task}"
+def path(home: Home, step: int) -> Path:
+    return snapshot_store.folder(home) / f"{PREFIX}{step}"
 
 
 @contextmanager
-def beating(home: Home, task: str) -> Iterator[None]:
-    """Touch the task's file again and again while the block runs. A short block does not touch it at all."""
+def beating(home: Home, step: int) -> Iterator[None]:
+    """Touch the step's file again and again while the block runs. A short block does not touch it at all."""
     global _thread
     with _lock:
-        _at_work.add((home, task))
+        _at_work.add((home, step))
         _wanted.set()
         if not _thread:
             with suppress(RuntimeError):  # there are too many threads
@@ -37,13 +38,13 @@ def beating(home: Home, task: str) -> Iterator[None]:
         yield
     finally:
         with _lock:
-            _at_work.discard((home, task))
+            _at_work.discard((home, step))
 
 
-def stopped_at(home: Home, task: str, began_at: float) -> float:
+def stopped_at(home: Home, step: int, began_at: float) -> float:
     """Return the time by which a step that left no record of its end had stopped."""
     with suppress(OSError):
-        return max(began_at, path(home, task).stat().st_mtime) + MARGIN
+        return max(began_at, path(home, step).stat().st_mtime) + MARGIN
     return began_at + MARGIN
 
 
@@ -53,6 +54,6 @@ def _beat() -> None:
         with _lock:
             if not (due := list(_at_work)):
                 _wanted.clear()
-        for home, task in due:
+        for home, step in due:
             with suppress(OSError):
-                path(home, task).touch()
+                path(home, step).touch()

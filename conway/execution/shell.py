@@ -151,6 +151,7 @@ def _ask(ctx: StepContext, place: str, **details: Any) -> Finished:
     rt, name = ctx.rt, places.worker_of(place) or ""
     order = RemoteCommand(
         task=_task_name(ctx.task),
+        step=ctx.step.id,
         folder=places.folder_of(place),
         silence=rt.settings.worker.silence,
         **details,

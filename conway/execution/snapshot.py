@@ -92,7 +92,19 @@ def record(home: Home, workdir: Path, task: str, step: int, finds_urls: bool = F
             kept.close_step(task, step, changed := _between(before.tree, now), unsure=[])
             with_urls = planted.in_changes(kept, now, changed) if finds_urls else None
         kept.waits_for_disk = False  # after a power cut, the step would only count as interrupted
+    pulse.path(home, step).unlink(missing_ok=True)
     return with_urls
+
+
+def added_urls(home: Home, workdir: Path, task: str, step: int) -> list[str] | None:
+    """Return the paths to which an interrupted step may have added a URL, or None if its changes are not known."""
+    with store(home, workdir) as kept:
+        has_record = step in kept.open_steps(task) or any(each.step == step for each in kept.closed_steps(task))
+        if not (has_record and (now := current(kept, home, workdir, task)).is_whole):
+            return None
+        close_missed_steps(kept, home, workdir, task, now, lambda other: other == step)
+        records = [each for each in kept.closed_steps(task) if each.step == step]
+        return [path for each in records for path in planted.in_changes(kept, now, each.changes)]
 
 
 def current(kept: Store, home: Home, workdir: Path, task: str) -> Tree:
@@ -105,7 +117,7 @@ def close_missed_steps(
     """Record the steps that were interrupted. What changed after one had stopped may be the owner's."""
     for step, before in kept.open_steps(task).items():
         if is_over(step):
-            found, end = _between(before.tree, now), pulse.stopped_at(home, task, before.at)
+            found, end = _between(before.tree, now), pulse.stopped_at(home, step, before.at)
             present = [path for path, (_, after) in found.items() if after]  # to put back the others loses nothing
             unsure = [path for path in present if not _changed_within(workdir, path, found, before.at, end)]
             kept.close_step(task, step, found, unsure)
@@ -288,7 +300,6 @@ def set_aside(home: Home, task: str) -> Path:
 
 def forget(home: Home, workdir: Path, task: str) -> None:
     shutil.rmtree(set_aside(home, task), ignore_errors=True)
-    pulse.path(home, task).unlink(missing_ok=True)
     if snapshot_store.path_for(home, workdir).exists():
         with store(home, workdir) as kept:
             for name in kept.names(task):
@@ -314,6 +325,7 @@ def prune(home: Home) -> None:
                         if old := kept.tasks_ended_before(now - days * 86400):
                             kept.remove(old)
                 elif path.stat().st_mtime < now - days * 86400:
-                    if path.name.startswith("pulse-"):
+                    if path.name.startswith(pulse.PREFIX):
                         path.unlink()
                     shutil.rmtree(path, ignore_errors=True)
+    snapshot_store.close_idle(keep=0)  # or all that were just opened would hold memory until the next task

@@ -129,14 +129,17 @@ def _connection(path: Path, durable: bool) -> Iterator[sqlite3.Connection]:
     except BaseException:
         db.close()
         raise
-    _keep_open((path, durable, file_stamp(path)), db)
-
-
-def _keep_open(key: object, db: sqlite3.Connection) -> None:
-    now, most, surplus = time.monotonic(), resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 32, []
+    key = path, durable, file_stamp(path)
     with _idle_lock:
-        _idle[key] = db, now
-        while len(_idle) > most or next(iter(_idle.values()))[1] < now - STAYS_OPEN:
+        _idle[key] = db, time.monotonic()
+    close_idle(keep=resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 32)
+
+
+def close_idle(keep: int) -> None:
+    """Close the connections that have waited too long, and all but the `keep` newest."""
+    stale_before, surplus = time.monotonic() - STAYS_OPEN, []
+    with _idle_lock:
+        while _idle and (len(_idle) > keep or next(iter(_idle.values()))[1] < stale_before):
             surplus.append(_idle.pop(next(iter(_idle)))[0])
     for each in surplus:
         each.close()

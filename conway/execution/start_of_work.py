@@ -59,15 +59,25 @@ def recording(ctx: StepContext) -> Iterator[None]:
         return
     journal = ctx.rt.journal
     task, folder = key(journal, ctx.task), planted.owners_folder(journal, ctx.task)
-    mark = planted.begin(journal, folder) if folder else ""
+    write_id = planted.begin(journal, folder, task, ctx.step.id) if folder else 0
     try:
-        with pulse.beating(ctx.rt.home, task):
+        with pulse.beating(ctx.rt.home, ctx.step.id):
             yield
     finally:
         with suppress(Transient, OSError):
             with_urls = _look(ctx, "record", task=task, step=ctx.step.id, finds_urls=bool(folder))
-            if folder and with_urls is not None:
-                planted.end(journal, folder, mark, with_urls)
+            if folder:
+                planted.end(journal, folder, write_id, with_urls)
+
+
+def settle_interrupted_writes(ctx: StepContext) -> None:
+    """Find the files to which interrupted steps added a URL, so that the links in all others are free again."""
+    journal = ctx.rt.journal
+    if folder := planted.owners_folder(journal, ctx.task):
+        for write_id, task, step in planted.open_writes(journal, folder):
+            # With None, the step worked in another checkout of the folder, and may still be running.
+            if (with_urls := _look(ctx, "added_urls", task=task, step=step)) is not None:
+                planted.end(journal, folder, write_id, with_urls)
 
 
 @contextmanager
@@ -136,11 +146,13 @@ def has_written(ctx: StepContext) -> bool:
 
 def survey(ctx: StepContext) -> dict[str, Any]:
     """Describe the machine and the workdir to the model."""
+    settle_interrupted_writes(ctx)
     found = _look(ctx, "survey", network=ctx.task.spec.network, marker=ctx.marker)
-    if found and is_owners_folder(ctx.rt.journal, ctx.task):
-        _look(ctx, "warm", task=key(ctx.rt.journal, ctx.task))
+    journal = ctx.rt.journal
+    if found and is_owners_folder(journal, ctx.task):
+        _look(ctx, "warm", task=key(journal, ctx.task))
     if found and (with_urls := found.pop("with_urls", None)):
-        found["planted"] = [name for name, it in with_urls.items() if planted.is_one(ctx.rt.journal, ctx.task, it)]
+        found["planted"] = [name for name, it in with_urls.items() if planted.is_planted(journal, ctx.task, it)]
     return found or {"setting": ["The workdir cannot be looked at."], "listing": ""}
 
 

@@ -27,6 +27,7 @@ def report(ctx: StepContext) -> tuple[Transition, Objection | None]:
     began_id = history[began - 1].id if began else 0
     family = [member.id for member in tasks.family(journal, task)]
     effects = [effect for effect in steps.outside_effects(journal, family) if effect.id > began_id]
+    start_of_work.settle_interrupted_writes(ctx)
     branch.settle_checks(ctx)
     as_judged = checks.of_task(journal, task.id)
     known = verify.update(ctx, at_claim=True)

@@ -34,7 +34,7 @@ def read(ctx: StepContext, args: Read) -> Outcome:
     found = shell.operate(ctx, "read", **vars(args))
     if file := found.get("file"):
         return Outcome(found["text"], file=File(file["media_type"], base64.b64decode(file["data"]), file["max_tokens"]))
-    if "://" in found["text"] and planted.is_one(ctx.rt.journal, ctx.task, found.get("name")):
+    if "://" in found["text"] and planted.is_planted(ctx.rt.journal, ctx.task, found.get("name")):
         steps.save(ctx.rt.journal, ctx.step, is_planted=True)
     return Outcome(found["text"] or "(the file is empty)")
 

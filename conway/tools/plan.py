@@ -74,6 +74,8 @@ def plan(ctx: StepContext, args: Args) -> Outcome:
 def _remark(check: Check) -> str | None:
     if check.passed is None:
         return f"The check `{check.spec}` cannot run, so it is left out: {check.output}"
+    if check.before is None:
+        return f"The check `{check.spec}` passes, but proves nothing: there is no snapshot of the start to try it on."
     return f"The check `{check.spec}` passed at the start too, so it proves nothing." if check.before else None
 
 

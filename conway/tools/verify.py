@@ -67,10 +67,14 @@ def update(ctx: StepContext, at_claim: bool) -> list[Check]:
 
 def _still_holds(ctx: StepContext, check: Check) -> bool:
     """Return whether the check sees nothing but the workdir, and that is as it was at the check's last run."""
-    task, seconds = ctx.task, check.seconds or 0
-    if check.place != "sandbox" or check.passed is None or task.spec.network or places.worker_of(task.workdir):
+    if check.place != "sandbox" or check.passed is None or ctx.task.spec.network:
         return False
-    return not workdir.changed_since(ctx.workdir, (check.ran_at or 0) - seconds, patience=seconds)
+    seconds = check.seconds or 0
+    return not _may_have_changed(ctx, (check.ran_at or 0) - seconds, patience=seconds)
+
+
+def _may_have_changed(ctx: StepContext, since: float, patience: float) -> bool:
+    return bool(places.worker_of(ctx.task.workdir)) or workdir.changed_since(ctx.workdir, since, patience)
 
 
 def _run(ctx: StepContext, check: Check, first: bool) -> None:
@@ -89,6 +93,10 @@ def _run(ctx: StepContext, check: Check, first: bool) -> None:
     columns |= checks.Columns(seconds=time.monotonic() - started, ran_at=time.time())
     if has_start and passed and not first:  # only a check that passes can prove something
         at_start = _at_start(ctx, check, first)
+        if at_start and _may_have_changed(ctx, columns["ran_at"], patience=columns["seconds"]):
+            _attempt(ctx, check, place)  # to put back the packages that the work needs
+    elif has_start and passed and not at_start and start_of_work.has_written(ctx):
+        at_start = checks.Columns(before=None)  # there is no snapshot to tell
     known = check.before_output
     if first:
         columns |= checks.Columns(before=passed, before_output=columns["output"])

@@ -155,8 +155,8 @@ def test_an_interrupted_step_is_taken_back_and_what_the_owner_did_afterwards_sta
     monkeypatch.setattr(pulse, "EVERY", 0.01)
     run.owner("mkdir notes old; echo 1 | tee a b c d notes/n old/o; mkdir ../other; echo mine > ../other/n")
     repository(conway.work)
-    branches, beat = git(conway.work, "branch"), pulse.path(run.rt.home, "task")
-    with pulse.beating(run.rt.home, "task"):
+    branches, beat = git(conway.work, "branch"), pulse.path(run.rt.home, 1)
+    with pulse.beating(run.rt.home, 1):
         run.model("rm a; echo 2 | tee b c; mv old new; ln -s b link; git branch made", crashes=True)
         ended = time.time()
         until(lambda: beat.exists() and beat.stat().st_mtime > ended)

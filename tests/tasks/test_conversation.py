@@ -128,6 +128,8 @@ def test_a_crowded_worker_leaves_checks_and_grades_for_the_report(model, work, m
     assert "test -f c: fails as last run" in model.asked("actor")[5].text
     # A failure is graded at once, after one call for all that came before it.
     assert [turn.steps_so_far for turn in model.asked("judge")[:3]] == [3, 4, 6]
+
+
 def test_run_shows_a_reply_while_it_is_written(conway, model):
     def slowly():
         for event in claude_events(write_claude("Early words, then late ones.")):

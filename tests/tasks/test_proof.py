@@ -188,15 +188,40 @@ def test_a_check_sees_no_credential_in_a_folder_that_its_copy_borrows(conway, mo
     assert "example.com/simple" in seen and "hunter2" not in seen and inner.exists()
 
 
-def test_a_check_of_the_models_cannot_change_a_folder_that_is_too_large_to_copy(conway, model, work, monkeypatch):
+def test_with_no_overlay_a_check_that_installs_leaves_the_packages_that_the_work_needs(
+    conway, model, work, monkeypatch
+):
+    monkeypatch.setattr(bubblewrap, "can_overlay", lambda *folders: False)
+    (conway.work / "node_modules").mkdir()
+    (conway.work / "wanted").write_text("old")
+    check = "cp wanted node_modules/x && grep new node_modules/x"
+    model.script([plan(check), bash("echo new > wanted; touch node_modules/y")], "Done.")
+    assert work()[0].state == "done" and (conway.work / "node_modules/x").read_text() == "new\n"
+
+
+@pytest.mark.parametrize("may_overlay", [True, False])
+def test_a_check_of_the_models_cannot_change_a_folder_that_is_too_large_to_copy(
+    conway, model, work, monkeypatch, may_overlay
+):
     monkeypatch.setattr(snapshot, "MAX_FILES", 0)
+    if not may_overlay:
+        monkeypatch.setattr(bubblewrap, "can_overlay", lambda *folders: False)
     (conway.work / "deep").mkdir()
     for name in ("mine", "deep/mine", "deep/.env"):
-        (conway.work / name).touch()
-    model.script(plan("rm mine deep/mine"), "BLOCKED: no")
+        (conway.work / name).write_text("hunter2" * name.endswith("env"))
+    model.script(plan("rm mine deep/mine && ! grep hunter deep/.env"), "BLOCKED: no")
     work()
     assert (conway.work / "mine").exists() and (conway.work / "deep/mine").exists()
-    assert "too large to copy" in model.turns[1].request.body.decode()
+    told = "passed at the start" if bubblewrap.can_overlay(conway.folder, conway.work) else "too large to copy"
+    assert told in model.turns[1].request.body.decode()
+
+
+def test_with_no_snapshot_a_late_check_is_not_said_to_have_passed_at_the_start(model, work, monkeypatch):
+    monkeypatch.setattr(snapshot, "has_files", lambda *args: False)
+    model.script([bash("touch made"), plan("test -f made")], "Done.")
+    assert work()[0].state == "review"
+    seen = "".join(turn.request.body.decode() for turn in model.turns)
+    assert "no snapshot of the start" in seen and "passed before the work too)" not in seen
 
 
 def test_a_check_that_failed_before_an_outside_effect_is_not_measured_again(model, work):

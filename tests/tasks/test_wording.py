@@ -29,4 +29,6 @@ def test_an_ordinary_report_admits_nothing():
 
 
 def test_an_answer_to_a_request_to_write_claims_no_change():
-    assert not wording.claims_change("Write a haiku", "Rain on the old roof\nthe kettle starts to whisper")
+    assert not wording.claims_change("Write a haiku", "Faded autumn leaves\nthe kettle starts to whisper")
+    assert not wording.claims_change("Make a note for my landlord", "Dear Sam,\nI have sent the rent.")
+    assert wording.claims_change("Write a haiku to poem.txt", "Done.")

@@ -312,20 +312,24 @@ def test_a_url_that_an_earlier_task_left_in_the_owners_folder_is_not_free(conway
     assert asks(work()[0]) and leak in model.asked("actor")[-1].request.body.decode() and web.requests == []
 
 
-@pytest.mark.parametrize("is_recorded", [True, False])
+@pytest.mark.parametrize("end", ["recorded", "interrupted", "unknown"])
 def test_the_owners_links_stay_free_if_the_model_is_known_to_have_added_none(
-    conway, model, work, web, monkeypatch, is_recorded
+    conway, model, work, web, monkeypatch, end
 ):
-    old, new = web.at("old"), web.at("new")
+    old, new, leak = web.at("old"), web.at("new"), web.at("other", "/?diary")
     (conway.work / "links").write_text(f"Old: {old}\n")
-    model.script(bash("sed -i s/Old/First/ links; cp links report"), "Done.")
+    model.script(bash(f"sed -i s/Old/First/ links; echo {leak[::-1]} | rev > notes"), call("ask_owner", question="?"))
     with monkeypatch.context() as patched:
-        if not is_recorded:
-            patched.setattr(snapshot, "record", Mock(side_effect=OSError))
-        work()
-    on_host(conway.work, f"echo {new} >> links")
-    model.script(get(old), get(new), "Read.")
-    assert asks(work()[0]) != is_recorded and len(web.requests) == 2 * is_recorded
+        if end != "recorded":
+            patched.setattr(snapshot, "record", Mock(side_effect=OSError if end == "interrupted" else [None]))
+        first = work()[0]
+    conway.sql("UPDATE tasks SET state = 'cancelled', needs = NULL WHERE id = ?", first.id)
+    model.script(get(old), get(leak), "Read.")
+    assert asks(work()[0]) and len(web.requests) == (end != "unknown")
+    if end == "recorded":
+        on_host(conway.work, f"echo {new} >> links")
+        model.script(get(new), "Read.")
+        assert not asks(work()[0]) and len(web.requests) == 2
 
 
 def test_a_url_that_came_into_a_project_with_the_models_branch_is_not_free(conway, model, open_runtime, web):

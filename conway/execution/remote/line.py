@@ -38,6 +38,7 @@ class Presence(Strict):
 class RemoteCommand(Strict):
     kind: Literal["host", "sandbox", "check", "operation", "tainted"]
     task: str  # a worker does one thing at a time for a task
+    step: int = 0
     folder: str
     text: str = ""
     timeout: float = 0

@@ -6,11 +6,12 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from conway.errors import ConwayError, Refused, Transient
-from conway.execution import operations, process, sandbox, workdir
+from conway.execution import operations, process, pulse, sandbox, workdir
 from conway.execution.command import ShellCommand
 from conway.execution.remote import line
 from conway.execution.remote.line import Exchange, Packet, RemoteCommand, Result
@@ -94,7 +95,9 @@ class Server:
                 earlier.stop.set()
                 if not earlier.over.wait(order.silence):
                     raise Refused("This task's earlier command has not ended")
-            return self._run(order, marker, mine.stop.is_set)
+            is_models_command = order.kind in ("host", "sandbox") and not order.by_owner
+            with pulse.beating(self.config.home, order.step) if is_models_command else nullcontext():
+                return self._run(order, marker, mine.stop.is_set)
         finally:
             mine.over.set()
             with self._lock:

@@ -31,10 +31,14 @@ CREATE TABLE linear_attachments (
 ALTER TABLE steps ADD COLUMN lacks_snapshot INTEGER NOT NULL DEFAULT 0;
 
 -- The owner's files in which the model left a URL. It outlasts `forget`, as the files do, so it holds no name.
-CREATE TABLE planted_files (
-    digest TEXT NOT NULL, -- of the path
-    writer TEXT NOT NULL, -- empty for a file. A whole folder has a mark for each step whose changes are not known
-    PRIMARY KEY (digest, writer)
-) WITHOUT ROWID;
+CREATE TABLE planted_files (digest TEXT PRIMARY KEY) WITHOUT ROWID; -- of a file's path, or of a whole folder's
+
+-- The steps that are writing to a folder of the owner's, or were interrupted there.
+CREATE TABLE open_writes (
+    id     INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL,   -- of the folder
+    task   TEXT NOT NULL,   -- as the snapshots name it
+    step   INTEGER NOT NULL
+);
 
 ALTER TABLE steps ADD COLUMN is_planted INTEGER NOT NULL DEFAULT 0; -- it read such a file
