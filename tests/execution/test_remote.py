@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 
 from conway.core import places
 from conway.errors import Transient
+from conway.execution import pulse
 from conway.execution.remote import ask, line
 from conway.execution.remote.line import RemoteCommand
+from conway.execution.remote.serve import Running, Server
 from conway.settings.worker import NAME
 from conway.util.broker import connection_options
 from tests.support.harness import KEY, is_gone, until
@@ -126,6 +128,14 @@ def test_cancel_reaches_the_worker_and_so_does_the_death_of_the_active_node(conw
     running.kill()
     until(lambda: is_gone(pid))
     assert conway.wait(2, code=3)["steps"][0]["state"] == "unknown" and effects(one) == 2
+
+
+def test_a_worker_notes_how_long_the_models_command_was_at_work(conway, open_runtime):
+    config = open_runtime().config
+    (beat := pulse.path(config.home, 7)).parent.mkdir(exist_ok=True)
+    text = f"until test -e {beat}; do sleep 0.02; done"
+    command = RemoteCommand(kind="host", task="1", step=7, folder=str(conway.work), text=text, timeout=20)
+    assert Server(config, "runner")._in_turn(command, Running(), "runner-1").exit_code == 0
 
 
 def order(other, text, silence=30):

@@ -1,5 +1,6 @@
 """The backup with no standby, and `conway restore`, with the real Litestream."""
 
+import json
 import time
 from contextlib import closing
 from datetime import datetime
@@ -9,7 +10,9 @@ import pytest
 
 from conway.errors import ConwayError
 from conway.replication import litestream, restore
+from conway.schedule.file import Job
 from tests.support.harness import Conway, until
+from tests.support.in_process import job, write_jobs
 from tests.support.journals import goals
 
 
@@ -18,8 +21,7 @@ def test_a_lost_machine_comes_back_from_its_backup_and_repeats_nothing(conway, o
     settings = f'timezone = "Asia/Tokyo"\nconcurrency = 1\n[failover]\nbackup_url = "{tmp_path}/my $backup #1"'
     conway.configure(settings)
     home, effects = open_runtime().home, tmp_path / "effects"
-    conway("cron", "add", "digest", "Sum up", "--every", "30d", "--max-late", "3h")
-    jobs = conway.json("cron", "list")
+    write_jobs(conway, digest := job(cron="0 8 29 2 *"))
     conway.up()
     conway.add("first", "--step", "true")
     until(lambda: conway.state(1) == "done" and conway.sql("SELECT 1 FROM health WHERE part = 'backup'"))
@@ -41,7 +43,7 @@ def test_a_lost_machine_comes_back_from_its_backup_and_repeats_nothing(conway, o
         new("down")
         done = new.json("restore")
         assert (done["tasks"], done["waiting"], goals(done["kept"])) == (3, 2, [])
-        assert new.json("cron", "list") == jobs
+        assert [Job(**each) for each in json.loads((new.home / "CRON.json").read_text())["jobs"]] == [Job(**digest)]
         assert new.wait(2, code=3)["steps"][0]["state"] == "unknown"
         assert new.sql("SELECT needs, workdir FROM tasks WHERE id = 3") == [("approval", str(new.home / "work/3"))]
         new("resolve", 2, "--happened")

@@ -290,26 +290,22 @@ def test_a_url_that_a_run_left_in_the_jobs_folder_is_free_only_if_it_has_been_fe
     assert asks(tasks.get(rt.journal, 2)) and len(web.requests) == 2
 
 
-@pytest.mark.parametrize(
-    ("plant", "name"),
-    [
-        ("echo {} | rev >> notes", None),
-        ("echo {} | rev >> AGENTS.md", None),
-        ("echo {} | rev | iconv -t UTF-16 > notes", "link"),
-        ("mkdir d; echo {} | rev > d/x; mv d e", "e/x"),
-        ("echo {} | rev > node_modules/x", "node_modules/x"),
-        ("echo {} | rev > build/x", "build/x"),
-    ],
-)
-def test_a_url_that_an_earlier_task_left_in_the_owners_folder_is_not_free(conway, model, work, web, plant, name):
-    on_host(conway.work, "mkdir node_modules build; touch notes build/CACHEDIR.TAG; ln -s notes link")
-    leak = web.at("other", "/?diary")
-    model.script(bash(plant.format(leak[::-1])), "Done.")
+def test_a_url_that_an_earlier_task_left_in_the_owners_folder_is_not_free(conway, model, work, open_runtime, web):
+    on_host(conway.work, "mkdir node_modules build; touch notes wide build/CACHEDIR.TAG; ln -s wide link")
+    places = [">> notes", "> AGENTS.md", "| iconv -t UTF-16 > wide", "> d/x", "> node_modules/x", "> build/x"]
+    leaks = [web.at("other", f"/?diary{number}") for number in range(len(places))]
+    plants = [f"echo {leak[::-1]} | rev {place}" for leak, place in zip(leaks, places, strict=True)]
+    model.script(bash("; ".join(["mkdir d", *plants, "mv d e"])), "Done.")
     work()
-    if not name:
-        on_host(conway.work, "echo Buy milk >> notes")
-    model.script(*[call("read", path=name)] * bool(name), get(leak), "Read.")
-    assert asks(work()[0]) and leak in model.asked("actor")[-1].request.body.decode() and web.requests == []
+    on_host(conway.work, "echo Buy milk >> notes")
+    model.script([call("read", path=name) for name in ("link", "e/x", "node_modules/x", "build/x")], *map(get, leaks))
+    task, rt = work()[0], open_runtime()
+    for leak in leaks:
+        assert asks(task) and leak in task.reason and leak in model.asked("actor")[-1].request.body.decode()
+        if leak != leaks[-1]:
+            answers.deny(rt, task.id)
+            task = drive(rt, task.id)[0]
+    assert web.requests == []
 
 
 @pytest.mark.parametrize("end", ["recorded", "interrupted", "unknown"])
