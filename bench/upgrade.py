@@ -6,6 +6,7 @@ So it needs the package index, and takes minutes. Only the `conway` command is u
 
 import getpass
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -98,6 +99,7 @@ def upgrade(pair, release):
 
 
 def main(commit):
+    os.environ["PATH"] += f":{Path(sys.executable).parent}"  # the nodes' own environments have no Litestream
     with (
         tempfile.TemporaryDirectory(prefix="conway-bench-", dir="/tmp") as folder,
         closing(LocalPair(Path(folder), "")) as pair,

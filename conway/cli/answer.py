@@ -48,7 +48,7 @@ def approve(
 
 @app.command()
 def accept(task_id: TaskId, as_json: Json = False) -> None:
-    """Call a task that is not running done, whatever its checks say."""
+    """Count a stopped task as done, whatever its checks say."""
     _answer("accept", task_id, as_json)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conway.execution import credentials, known_tokens, process, sandbox, snapshot
+from conway.execution import borrowed, credentials, known_tokens, process, sandbox, snapshot
 from conway.execution.git.collect import NOT_KEPT
 from conway.execution.process import Finished
 from conway.execution.proxy import indexes
@@ -57,13 +57,23 @@ class ShellCommand:
 
         A folder too large to copy is used itself. No undo covers that, so only the owner's check may change it.
         """
-        with snapshot.throwaway(self.config.home, self.folder, snapshot_name, self.task) as copy:
+        home = self.config.home
+
+        def run(copy: snapshot.Copy | None) -> Finished:
             terms = self._terms(network, hosts)
             if copy:
                 terms = replace(terms, keeps_git=False, copy=copy, snapshot=snapshot_name)
             elif not by_owner:
                 terms = replace(terms, keeps_git=False, is_read_only=True)
             return self._confined(terms)
+
+        with snapshot.throwaway(home, self.folder, snapshot_name, self.task) as copy:
+            finished = run(copy)
+        if copy and finished.exit_code and borrowed.is_to_blame(copy, finished.output):
+            with snapshot.throwaway(home, self.folder, snapshot_name, self.task) as copy:
+                if copy and borrowed.take(copy, self.folder, snapshot.hidden(home, self.folder)):
+                    return run(copy)
+        return finished
 
     def _terms(self, network: Network, hosts: Sequence[str]) -> sandbox.Confinement:
         settings = self.config.settings

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from conway.execution import credentials
-from conway.execution import workdir as workdirs
 from conway.execution.git.private import Private
 from conway.execution.protect import View
 from conway.execution.snapshot import Copy
@@ -34,8 +33,7 @@ class Layout:
     @property
     def borrowed(self) -> list[Path]:
         """Return the folders of the workdir, such as installed packages, that a copy shows and does not hold."""
-        names = self.copy.shared if self.copy else ()
-        return [self.workdir / name for name in names if not any(map(workdirs.is_read_only, Path(name).parts))]
+        return [self.workdir / name for name in self.copy.packages] if self.copy else []
 
     def own(self, path: Path) -> Path:
         """Return where the command's own version of a path of the workdir is."""

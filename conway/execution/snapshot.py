@@ -21,6 +21,7 @@ from conway.execution import planted, protect, pulse, scratch, snapshot_store
 from conway.execution.git import start as git_start
 from conway.execution.snapshot_store import LATEST, Changes, Snapshot, Store
 from conway.execution.tree import CACHES, KEPT_REFS, LEFT_OUT, REF, Entry, Tree, is_same, is_stored, is_within, scan
+from conway.execution.workdir import is_read_only
 from conway.settings.home import Home
 
 MAX_FILES = 100_000
@@ -38,6 +39,11 @@ class Copy:
     path: Path
     shared: list[str]  # installed packages and git's folders, which it borrows from the workdir
     is_tasks: bool = False  # the task's next copy will be in the same folder, so its sandbox may serve again
+
+    @property
+    def packages(self) -> list[str]:
+        """Return what it borrows, less git's folders."""
+        return [name for name in self.shared if not any(map(is_read_only, Path(name).parts))]
 
 
 def store(home: Home, workdir: Path) -> AbstractContextManager[Store]:
