@@ -67,21 +67,17 @@ def update(ctx: StepContext, at_claim: bool) -> list[Check]:
 
 def _still_holds(ctx: StepContext, check: Check) -> bool:
     """Return whether the check sees nothing but the workdir, and that is as it was at the check's last run."""
-    if check.place != "sandbox" or check.passed is None or ctx.task.spec.network:
+    task, seconds = ctx.task, check.seconds or 0
+    if check.place != "sandbox" or check.passed is None or task.spec.network or places.worker_of(task.workdir):
         return False
-    seconds = check.seconds or 0
-    return not _may_have_changed(ctx, (check.ran_at or 0) - seconds, patience=seconds)
-
-
-def _may_have_changed(ctx: StepContext, since: float, patience: float) -> bool:
-    return bool(places.worker_of(ctx.task.workdir)) or workdir.changed_since(ctx.workdir, since, patience)
+    return not workdir.changed_since(ctx.workdir, (check.ran_at or 0) - seconds, patience=seconds)
 
 
 def _run(ctx: StepContext, check: Check, first: bool) -> None:
     place = _place(ctx, check)
     has_start = check.author == "model" and place == "sandbox"
     # The start comes first, since a check may itself install, and the packages that it leaves can be the workdir's.
-    at_start = _at_start(ctx, check, first) if has_start and first else checks.Columns()
+    at_start = _at_start(ctx, check, first) if has_start else checks.Columns()
     started = time.monotonic()
     passed, output = _attempt(ctx, check, place)
     if first and check.author == "model" and (why := _unrunnable(ctx, check, output)):
@@ -91,11 +87,7 @@ def _run(ctx: StepContext, check: Check, first: bool) -> None:
         passed, output = None, f"{why}. {MOVED}"
     columns = checks.Columns(passed=passed, output=clip(output, 4000), place=place, fresh=True)
     columns |= checks.Columns(seconds=time.monotonic() - started, ran_at=time.time())
-    if has_start and passed and not first:  # only a check that passes can prove something
-        at_start = _at_start(ctx, check, first)
-        if at_start and _may_have_changed(ctx, columns["ran_at"], patience=columns["seconds"]):
-            _attempt(ctx, check, place)  # to put back the packages that the work needs
-    elif has_start and passed and not at_start and start_of_work.has_written(ctx):
+    if has_start and first and passed and not at_start and start_of_work.has_written(ctx):
         at_start = checks.Columns(before=None)  # there is no snapshot to tell
     known = check.before_output
     if first:
