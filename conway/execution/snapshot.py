@@ -334,4 +334,4 @@ def prune(home: Home) -> None:
                     if path.name.startswith(pulse.PREFIX):
                         path.unlink()
                     shutil.rmtree(path, ignore_errors=True)
-    snapshot_store.close_idle(keep=0)  # or all that were just opened would hold memory until the next task
+    snapshot_store.close_idle(after=0)  # it has just opened every one

@@ -132,12 +132,12 @@ def _connection(path: Path, durable: bool) -> Iterator[sqlite3.Connection]:
     key = path, durable, file_stamp(path)
     with _idle_lock:
         _idle[key] = db, time.monotonic()
-    close_idle(keep=resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 32)
+    close_idle()
 
 
-def close_idle(keep: int) -> None:
-    """Close the connections that have waited too long, and all but the `keep` newest."""
-    stale_before, surplus = time.monotonic() - STAYS_OPEN, []
+def close_idle(after: float = STAYS_OPEN) -> None:
+    """Close the connections that have waited for so many seconds, and the oldest if they hold too many open files."""
+    stale_before, keep, surplus = time.monotonic() - after, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 32, []
     with _idle_lock:
         while _idle and (len(_idle) > keep or next(iter(_idle.values()))[1] < stale_before):
             surplus.append(_idle.pop(next(iter(_idle)))[0])

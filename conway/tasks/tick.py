@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from conway.context import Runtime
+from conway.execution import snapshot_store
 from conway.journal import outbox
 from conway.owner.delivery import deliver
 from conway.tasks import app as loop
@@ -34,6 +35,7 @@ def _housekeeping() -> None:
     recovery.sweep(loop.rt)
     standstill.review(loop.rt)
     dispatch()
+    snapshot_store.close_idle()
 
 
 @loop.app.task(name="conway.deliver")  # type: ignore[untyped-decorator]

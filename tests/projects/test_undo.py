@@ -4,6 +4,7 @@ import os
 import subprocess
 import time
 
+import psutil
 import pytest
 
 from conway.execution import pulse, restore, snapshot, snapshot_store
@@ -285,3 +286,15 @@ def test_a_steps_record_goes_to_the_disk_as_it_begins_and_a_large_log_is_emptied
     (conway.work / "large").write_bytes(os.urandom(5_000_000))
     snapshot.record(home, conway.work, "task", 1)
     assert os.path.getsize(f"{flushed[0]}-wal") == 0
+
+
+def test_a_store_stays_open_between_steps_and_is_closed_once_it_is_idle(conway, model, work):
+    def open_stores():
+        return [file.path for file in psutil.Process().open_files() if f"{conway.home}/snapshots/" in file.path]
+
+    model.script(bash("touch a"), "Done.")
+    work()
+    snapshot_store.close_idle()
+    assert open_stores()
+    snapshot_store.close_idle(after=0)
+    assert not open_stores()
