@@ -48,6 +48,17 @@ def attempt(rt: Runtime, method: str, body: dict[str, Any]) -> None:
         call(rt, method, body)
 
 
+def history(rt: Runtime, channel_id: str, since: str) -> list[dict[str, Any]]:
+    """Return all of a conversation's messages after a time, oldest first."""
+    messages, query = [], {"channel": channel_id, "oldest": since, "limit": 200}
+    while True:
+        page = call(rt, "conversations.history", query, as_form=True)
+        messages += page["messages"]
+        if not (cursor := page.get("response_metadata", {}).get("next_cursor")):
+            return sorted(messages, key=lambda message: float(message["ts"]))
+        query["cursor"] = cursor
+
+
 def upload(rt: Runtime, name: str, data: bytes, channel_id: str, thread: str | None) -> None:
     try:
         slot = call(rt, "files.getUploadURLExternal", {"filename": name, "length": len(data)}, as_form=True)

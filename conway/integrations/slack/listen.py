@@ -78,11 +78,11 @@ def _catch_up(rt: Runtime) -> None:
     for (key,) in rt.journal.rows(newest, CHANNEL):
         channel_id, _, since = key.partition("/")
         try:
-            found = api.call(rt, "conversations.history", {"channel": channel_id, "oldest": since}, as_form=True)
+            found = api.history(rt, channel_id, since)
         except (Refused, ConwayError) as error:  # a missing scope must not keep Conway from listening
             log.warning("Could not look for missed Slack messages: %s", error)
             continue
-        events = [each | {"channel": channel_id, "channel_type": "im"} for each in reversed(found["messages"])]
+        events = [each | {"channel": channel_id, "channel_type": "im"} for each in found]
         events = [each for each in events if _is_for_conway(each) and each.get("user") in rt.settings.of(Slack).owners]
         if old := [each for each in events if time.time() - float(each["ts"]) > RESENT_WITHIN]:
             lines = [inbox.quote(one_line(_readable(each.get("text", "")), 200) or "(a file)") for each in old]

@@ -72,7 +72,8 @@ def test_direct_messages_are_a_conversation_with_files_both_ways(rt, slack, mode
 def test_direct_messages_from_an_outage_are_taken_if_fresh_and_listed_if_old(slack, open_runtime):
     rt, now = open_runtime(), int(time.time())
     inbox.mark(rt, "slack", f"{DIRECT}/{now - 9000}.000000")
-    for age, text, user in ((60, "Fresh", OWNER), (4000, "An answer", "U0BOT"), (5000, "Stale", OWNER)):
+    answers = [(age, "An answer", "U0BOT") for age in range(4000, 4450)]  # so the stale one is on a later page
+    for age, text, user in ((60, "Fresh", OWNER), *answers, (5000, "Stale", OWNER)):
         slack.missed.append({"type": "message", "user": user, "text": text, "ts": f"{now - age}.000000"})
     for _ in range(2):
         listen._catch_up(rt)

@@ -95,7 +95,10 @@ class SlackApp(Server):
         return {"url": f"ws://127.0.0.1:{self._sockets.socket.getsockname()[1]}/link"}
 
     def conversations_history(self, body):
-        return {"messages": [each for each in self.missed if float(each["ts"]) > float(body["oldest"])]}
+        found = [each for each in self.missed if float(each["ts"]) > float(body["oldest"])]
+        start = int(body.get("cursor", 0))
+        end = start + int(body.get("limit", 100))
+        return {"messages": found[start:end], "response_metadata": {"next_cursor": str(end) if found[end:] else ""}}
 
     def auth_test(self, body):
         return {"team": "Example", "user": "conway"}
