@@ -9,6 +9,7 @@ from conway.context import Runtime
 from conway.errors import ConwayError, Transient
 from conway.journal import faults, health, tasks
 from conway.replication import carry, generations, litestream, replace
+from conway.replication.failover.config_sync import Packer
 from conway.replication.litestream import Replica
 from conway.replication.trouble import TROUBLE
 from conway.supervisor.processes import Supervisor
@@ -45,6 +46,9 @@ class _Keeper:
     def _write(self, url: str) -> Replica:
         raise NotImplementedError
 
+    def _copy_files(self) -> None:
+        carry.sweep(self._rt)
+
     def _sweep(self) -> None:
         rt = self._rt
         while not self._stop.wait(SWEEP_EVERY / 5):
@@ -52,7 +56,7 @@ class _Keeper:
             try:
                 if carry.is_on(rt):
                     rt.refresh()  # for the secrets that there are now
-                    carry.sweep(rt)
+                    self._copy_files()
                     problem = carry.left_behind(rt.journal)
                     health.record(rt.journal, "files", problem) if problem else health.remove(rt.journal, "files")
             except TROUBLE as error:
@@ -130,7 +134,7 @@ class Backup(_Keeper):
 
     def __init__(self, rt: Runtime) -> None:
         self._supervisor, self._timeout = Supervisor(rt.home, []), FIRST_UPLOAD
-        self._replaced = False
+        self._replaced, self._packer = False, Packer(rt, "primary")
         faults.check(rt.home, FIRST_LOOK)
         super().__init__(rt)
         self._looked.wait(FIRST_LOOK)
@@ -145,11 +149,15 @@ class Backup(_Keeper):
         super().stop()
         if any(child.process for child in self._supervisor.children):
             with suppress(Transient, *TROUBLE):
-                carry.sweep(self._rt)
+                self._copy_files()
             with suppress(Transient):
                 litestream.sync(self._rt.home, 10)
         self._supervisor.stop()
         litestream.forget(self._rt.home)
+
+    def _copy_files(self) -> None:
+        self._packer.pack()  # in a pair, the active node does that
+        super()._copy_files()
 
     def _write(self, url: str) -> Replica:
         rt = self._rt

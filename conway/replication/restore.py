@@ -9,12 +9,11 @@ from pathlib import Path
 
 from conway.errors import ConwayError
 from conway.journal import tasks
-from conway.replication import carry, generations, lag, litestream, replace
+from conway.replication import carry, generations, lag, litestream, replace, restore_settings
 from conway.replication.failover import config_sync
 from conway.replication.failover.state import role
 from conway.replication.litestream import Replica
 from conway.replication.settings import replica_url
-from conway.schedule import store
 from conway.settings.load import Config
 from conway.settings.strict import seconds
 from conway.supervisor.processes import end_leftovers
@@ -27,6 +26,7 @@ class Restored:
     waiting: int
     kept: Path | None
     kept_files: Path | None
+    beside: list[Path]
 
 
 def moment(config: Config, text: str) -> str:
@@ -73,12 +73,12 @@ def restore(config: Config, source: str | None, at: str | None, last_good: bool 
         waiting = lag.hold(journal, config.settings.zone)
         is_anothers = generations.written_here(config, url) < numbers[-1]  # so the files here did not go on from it
         kept_files = carry.unpack(home, journal, partial(config_sync.unmask, config.secrets), None, is_anothers)
-        store.write_if_missing(home, journal)
+        beside = restore_settings.write_out(config, journal, is_anothers)
         count, last = journal.value("SELECT count(*) FROM tasks"), replace.last_task(journal)
     litestream.forget(home)
     kept = replace.install(home, incoming, "restore")
     home.free_workdirs(last)
-    return Restored(count, waiting, kept, kept_files)
+    return Restored(count, waiting, kept, kept_files, beside)
 
 
 def _fetch_moment(config: Config, replicas: list[Replica], target: Path, when: str) -> None:

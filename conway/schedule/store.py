@@ -16,7 +16,7 @@ from conway.errors import ConwayError
 from conway.journal.db import Journal
 from conway.schedule import file, times
 from conway.schedule.file import Job
-from conway.settings.home import Home, file_stamp, write_text
+from conway.settings.home import file_stamp, write_text
 from conway.util.text import one_line
 
 MAX_ERRORS = 5
@@ -126,12 +126,11 @@ def remove(rt: Runtime, name: str) -> list[Any]:
     return removed
 
 
-def write_if_missing(home: Home, journal: Journal) -> None:
-    """Make the file from a restored journal, whose jobs would otherwise count as removed."""
+def file_text(journal: Journal) -> str:
+    """Return the journal's jobs as `CRON.json` would hold them, or nothing if it has none."""
     stored = journal.all(StoredJob, "SELECT * FROM jobs WHERE removed_at IS NULL ORDER BY id")
-    if stored and not file.path(home).exists():
-        entries = [each.definition.model_dump(exclude_defaults=True) for each in stored]
-        write_text(file.path(home), _as_text({"jobs": entries}))
+    entries = [each.definition.model_dump(exclude_defaults=True) for each in stored]
+    return _as_text({"jobs": entries}) if entries else ""
 
 
 def _named(entries: list[Any], name: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """The backup with no standby, and `conway restore`, with the real Litestream."""
 
 import json
+import shutil
 import time
 from contextlib import closing
 from datetime import datetime
@@ -9,8 +10,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from conway.errors import ConwayError
-from conway.replication import litestream, restore
+from conway.replication import litestream, restore, restore_settings
 from conway.schedule.file import Job
+from conway.settings.load import load
 from tests.support.harness import Conway, until
 from tests.support.in_process import job, write_jobs
 from tests.support.journals import goals
@@ -63,6 +65,52 @@ def test_a_lost_machine_comes_back_from_its_backup_and_repeats_nothing(conway, o
         done = new.json("restore", "--at", between)
         assert goals(new.home / "journal.db") == ["first"] and len(goals(done["kept"])) == 4
         assert not (new.home / "work/2").exists()  # the next task 2 is another task
+
+
+def test_a_new_machine_gets_the_settings_heartbeat_and_task_files_and_keeps_its_own(conway, tmp_path):
+    del conway.env["ANTHROPIC_API_KEY"]
+    conway.configure(f'timezone = "Asia/Tokyo"\n[failover]\nbackup_url = "{(url := tmp_path / "backup")}"')
+    files = {"inside": conway.home / "chores/inside.md", "outside": tmp_path / "repository/outside.md"}
+    for name, path in files.items():
+        path.parent.mkdir()
+        path.write_text(f"---\nsteps: [echo {name}]\n---\nSay {name}")
+    paths = {"inside": "chores/inside.md", "outside": str(files["outside"])}
+    yearly = job(cron="0 8 29 2 *")
+    write_jobs(conway, *(yearly | {"id": n, "payload": {"kind": "task_file", "path": p}} for n, p in paths.items()))
+    conway.up()
+    conway.add("first", "--step", "true")
+    until(lambda: conway.sql("SELECT 1 FROM jobs") and conway.sql("SELECT 1 FROM health WHERE part = 'backup'"))
+    (conway.home / "HEARTBEAT.md").write_text("# Old")
+    conway("down")
+    shutil.rmtree(files["outside"].parent)
+
+    with closing(Conway(tmp_path / "new")) as new:
+        (new.home / "conway.toml").unlink(missing_ok=True)
+        new.home.mkdir(exist_ok=True)
+        (new.home / "HEARTBEAT.md").write_text("# New")
+        assert "HEARTBEAT.md.restored" in new("restore", "--from", url).stderr
+        assert [(new.home / name).read_text() for name in ("HEARTBEAT.md", "HEARTBEAT.md.restored")] == [
+            "# New",
+            "# Old",
+        ]
+        assert (new.home / "conway.toml").read_text() == (conway.home / "conway.toml").read_text()
+        for name in files:
+            new("cron", "run", name)
+        assert goals(new.home / "journal.db") == ["first", "Say inside", "Say outside"]
+        assert (new.home / "chores/inside.md").exists() and not files["outside"].parent.exists()
+
+
+@pytest.mark.parametrize(
+    ("stored", "name"), [("", "conway.toml.restored"), ("PG_PASSWORD=hunter2hunter2", "conway.toml")]
+)
+def test_settings_are_put_in_place_only_with_their_passwords(conway, open_runtime, stored, name):
+    rt, settings = open_runtime(), "# postgres://me:{}@db"
+    rt.journal.run("REPLACE INTO files VALUES ('conway.toml', ?, 'primary')", settings.format("[secret:PG_PASSWORD]"))
+    (conway.home / ".env").write_text(stored)
+    rt.home.toml.unlink(missing_ok=True)
+    restore_settings.write_out(load(rt.home), rt.journal, is_anothers=True)
+    assert [path.name for path in conway.home.glob("conway.toml*")] == [name]
+    assert ("hunter2hunter2" in (conway.home / name).read_text()) == bool(stored)
 
 
 def test_a_restore_that_cannot_be_made_changes_nothing(conway, tmp_path):

@@ -1,4 +1,4 @@
-"""The owner's settings, jobs, heartbeat and task files travel in the journal, so that the standby wakes able to work.
+"""The owner's settings, jobs, heartbeat and task files travel in the journal, to the standby and the backup.
 
 Some settings are about one machine, and stay. A task file from the other node is put under `travelled/`, and
 CRON.json points there for as long as it is on this one.
@@ -68,7 +68,7 @@ class Packer:
         if name == JOBS:
             guests = {str(guest(home, row[0])): row[0] for row in self._rt.journal.rows("SELECT name FROM files")}
             self._task_files = [path for path in task_files(text) if path not in guests]
-            return _repoint(text, guests)
+            return repoint(text, guests)
         return text if name in FIXED else _anchor(text, source(home, name))
 
 
@@ -90,7 +90,7 @@ def unpack(rt: Runtime, node: Role, everything: bool) -> Path | None:
         if name == SETTINGS:
             text = _with_local(unmask(rt.secrets, text or "", hidden(rt, old or "")), old or "")
         elif text is not None:
-            text = _repoint(unmask(rt.secrets, text), guests) if name == JOBS else unmask(rt.secrets, text)
+            text = repoint(unmask(rt.secrets, text), guests) if name == JOBS else unmask(rt.secrets, text)
         if text != old and old is not None and (node == "primary" or first):
             shutil.copy(path, kept := kept or home.archive_dir("files"))
         if text is None:
@@ -136,7 +136,7 @@ def task_files(jobs: str) -> list[str]:
     return list(walk(json.loads(jobs))) if jobs.strip() else []
 
 
-def _repoint(jobs: str, paths: dict[str, str]) -> str:
+def repoint(jobs: str, paths: dict[str, str]) -> str:
     """Change the paths in a settings file, keeping the layout of the rest."""
 
     def swap(found: re.Match[str]) -> str:
