@@ -63,8 +63,8 @@ def report(ctx: StepContext) -> tuple[Transition, Objection | None]:
 def _verdict_that_suffices(ctx: StepContext, claim: Claim, as_judged: list[Check]) -> Step | None:
     """Return the report with the verdict on the turn before it, if that verdict already finds a proven change done.
 
-    That call ran while the report was written, so the owner waits for no other. It has not seen the report, so one
-    that speaks of a failure gets its own.
+    That call ran while the report was written, so the owner waits for no other. If it never began, one call grades
+    both. It has not seen the report, so one that speaks of a failure gets its own.
     """
     journal, previous = ctx.rt.journal, claim.earlier[-1] if claim.earlier else None
     if not (
@@ -75,7 +75,7 @@ def _verdict_that_suffices(ctx: StepContext, claim: Claim, as_judged: list[Check
         and not wording.admits_failure(claim.report.output)
     ):
         return None
-    judge.grade_work(ctx, previous.n)
+    judge.wait(ctx.task.id)
     for step in steps.of_task(journal, ctx.task.id, previous.turn - 1)[:-1]:
         if step.findings.get("wanted") != "answer" and not step.objection:
             report = replace(step, tool=claim.report.tool, output=claim.report.output)

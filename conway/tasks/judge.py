@@ -63,6 +63,12 @@ def grade_report(ctx: StepContext) -> Step:
     return steps.get(ctx.rt.journal, ctx.step.id)
 
 
+def wait(task_id: int) -> None:
+    """Wait until the call that is under way for a task has ended, if there is one."""
+    with _lock(task_id):
+        pass
+
+
 def _lock(task_id: int) -> threading.RLock:
     with _making_lock:
         return _locks.setdefault(task_id, threading.RLock())

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from conway.journal import ledger
-from conway.tasks import stage
+from conway.tasks import judge, stage
 from tests.support.harness import until
 from tests.support.standins.model import bash, call, claude_events, plan, verdict, write_claude, write_gemini
 from tests.support.standins.server import Response
@@ -128,6 +128,14 @@ def test_a_crowded_worker_leaves_checks_and_grades_for_the_report(model, work, m
     assert "test -f c: fails as last run" in model.asked("actor")[5].text
     # A failure is graded at once, after one call for all that came before it.
     assert [turn.steps_so_far for turn in model.asked("judge")[:3]] == [3, 4, 6]
+
+
+def test_a_report_after_an_ungraded_step_waits_for_one_judge_call(model, work, monkeypatch):
+    monkeypatch.setattr(judge, "grade_turn", lambda ctx: None)  # as when the worker falls behind after the checks
+    model.script(plan("test -f c"), bash("touch c"), "Done.")
+    task, history = work()
+    assert task.state == "done" and all(step.score is not None for step in history[1:])
+    assert [turn.last_tool for turn in model.asked("judge")] == ["message"]
 
 
 def test_run_shows_a_reply_while_it_is_written(conway, model):
