@@ -130,6 +130,17 @@ def test_a_crowded_worker_leaves_checks_and_grades_for_the_report(model, work, m
     assert [turn.steps_so_far for turn in model.asked("judge")[:3]] == [3, 4, 6]
 
 
+def test_a_verdict_that_is_under_way_at_the_report_can_end_the_task(conway, model):
+    def slow_judge(turn):
+        until(lambda: conway.sql("SELECT 1 FROM steps WHERE tool = 'message' AND runner NOT NULL"))
+        return verdict()
+
+    model.judge = slow_judge
+    model.script([bash("touch c"), plan("test -f c")], lambda turn: until(lambda: model.asked("judge")) and "Done.")
+    conway.run("Make c")
+    assert conway.state(1) == "done" and [turn.last_tool for turn in model.asked("judge")] == ["$"]  # the command
+
+
 def test_a_report_after_an_ungraded_step_waits_for_one_judge_call(model, work, monkeypatch):
     monkeypatch.setattr(judge, "grade_turn", lambda ctx: None)  # as when the worker falls behind after the checks
     model.script(plan("test -f c"), bash("touch c"), "Done.")
