@@ -145,7 +145,7 @@ def restore(
     if done.kept_files:
         progress(f"Files from the backup have replaced this machine's, which are kept in {done.kept_files}.")
     for path in done.beside:
-        progress(f"The backup's {path.stem} is saved as {path}. Copy from it what you need.", "yellow")
+        progress(f"The backup's {path.stem} is saved as {path}. Look it over, and move it into place.", "yellow")
     if done.waiting:
         progress(f"Open tasks may have run since, so they wait for you: {done.waiting}. See `conway tasks`.", "yellow")
     return None

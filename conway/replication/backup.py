@@ -8,8 +8,7 @@ from contextlib import suppress
 from conway.context import Runtime
 from conway.errors import ConwayError, Transient
 from conway.journal import faults, health, tasks
-from conway.replication import carry, generations, litestream, replace
-from conway.replication.failover.config_sync import Packer
+from conway.replication import backup_settings, carry, generations, litestream, replace
 from conway.replication.litestream import Replica
 from conway.replication.trouble import TROUBLE
 from conway.supervisor.processes import Supervisor
@@ -134,7 +133,7 @@ class Backup(_Keeper):
 
     def __init__(self, rt: Runtime) -> None:
         self._supervisor, self._timeout = Supervisor(rt.home, []), FIRST_UPLOAD
-        self._replaced, self._packer = False, Packer(rt, "primary")
+        self._replaced, self._packer = False, backup_settings.Packer(rt, "primary")
         faults.check(rt.home, FIRST_LOOK)
         super().__init__(rt)
         self._looked.wait(FIRST_LOOK)

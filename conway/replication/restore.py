@@ -9,8 +9,7 @@ from pathlib import Path
 
 from conway.errors import ConwayError
 from conway.journal import tasks
-from conway.replication import carry, generations, lag, litestream, replace, restore_settings
-from conway.replication.failover import config_sync
+from conway.replication import backup_settings, carry, config_sync, generations, lag, litestream, replace
 from conway.replication.failover.state import role
 from conway.replication.litestream import Replica
 from conway.replication.settings import replica_url
@@ -73,7 +72,7 @@ def restore(config: Config, source: str | None, at: str | None, last_good: bool 
         waiting = lag.hold(journal, config.settings.zone)
         is_anothers = generations.written_here(config, url) < numbers[-1]  # so the files here did not go on from it
         kept_files = carry.unpack(home, journal, partial(config_sync.unmask, config.secrets), None, is_anothers)
-        beside = restore_settings.write_out(config, journal, is_anothers)
+        beside = backup_settings.write_out(config, journal, is_anothers)
         count, last = journal.value("SELECT count(*) FROM tasks"), replace.last_task(journal)
     litestream.forget(home)
     kept = replace.install(home, incoming, "restore")

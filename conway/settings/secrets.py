@@ -85,7 +85,7 @@ def _texts(section: "BaseModel | dict[str, Any]", prefix: str) -> Iterator[tuple
         name = re.sub(r"\W", "_", key)
         if isinstance(value, str):
             yield f"{prefix}_{name}", value
-        elif isinstance(value, BaseModel) or key == "commands":
+        elif isinstance(value, BaseModel) or key in ("commands", "providers"):
             yield from _texts(value, f"{prefix}_{name}")
 
 

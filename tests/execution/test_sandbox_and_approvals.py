@@ -275,3 +275,9 @@ def test_a_password_in_a_named_commands_url_is_masked(conway):
     conway.configure("[commands.dump]\nrun = 'echo postgres://me:made-up-password@db/shop'")
     (conway.folder / "task.md").write_text("---\nsteps: [{tool: command, args: {name: dump}}]\n---")
     assert conway.run("-f", "task.md")["result"] == "postgres://me:[secret:CONWAY_COMMANDS_DUMP_RUN]@db/shop"
+
+
+def test_a_password_in_a_providers_url_is_masked(conway):
+    conway.configure('[providers.box]\nkind = "openai"\nurl = "http://me:made-up-password@127.0.0.1:1/v1"')
+    shown = conway.run("--step", f"grep url {conway.home}/conway.toml")["result"]
+    assert "me:[secret:CONWAY_PROVIDERS_BOX_URL]@" in shown

@@ -10,9 +10,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from conway.errors import ConwayError
-from conway.replication import litestream, restore, restore_settings
+from conway.replication import litestream, restore
 from conway.schedule.file import Job
-from conway.settings.load import load
 from tests.support.harness import Conway, until
 from tests.support.in_process import job, write_jobs
 from tests.support.journals import goals
@@ -98,19 +97,6 @@ def test_a_new_machine_gets_the_settings_heartbeat_and_task_files_and_keeps_its_
             new("cron", "run", name)
         assert goals(new.home / "journal.db") == ["first", "Say inside", "Say outside"]
         assert (new.home / "chores/inside.md").exists() and not files["outside"].parent.exists()
-
-
-@pytest.mark.parametrize(
-    ("stored", "name"), [("", "conway.toml.restored"), ("PG_PASSWORD=hunter2hunter2", "conway.toml")]
-)
-def test_settings_are_put_in_place_only_with_their_passwords(conway, open_runtime, stored, name):
-    rt, settings = open_runtime(), "# postgres://me:{}@db"
-    rt.journal.run("REPLACE INTO files VALUES ('conway.toml', ?, 'primary')", settings.format("[secret:PG_PASSWORD]"))
-    (conway.home / ".env").write_text(stored)
-    rt.home.toml.unlink(missing_ok=True)
-    restore_settings.write_out(load(rt.home), rt.journal, is_anothers=True)
-    assert [path.name for path in conway.home.glob("conway.toml*")] == [name]
-    assert ("hunter2hunter2" in (conway.home / name).read_text()) == bool(stored)
 
 
 def test_a_restore_that_cannot_be_made_changes_nothing(conway, tmp_path):

@@ -5,8 +5,8 @@ import threading
 import psutil
 import pytest
 
-from conway.replication import litestream
-from conway.replication.failover import config_sync, epochs, pairing, protocol, standby
+from conway.replication import config_sync, litestream
+from conway.replication.failover import epochs, pairing, protocol, standby
 from conway.replication.failover.protocol import Hello
 from conway.replication.failover.standby import StandbyNode
 from conway.util.clock import uptime

@@ -19,10 +19,9 @@ from conway.errors import Transient
 from conway.integrations import inbox
 from conway.journal import steps, tasks
 from conway.owner import answers, intake
-from conway.replication import litestream, replace
+from conway.replication import config_sync, litestream, replace
 from conway.replication.failover import (
     commands,
-    config_sync,
     epochs,
     gate,
     handover,

@@ -14,8 +14,8 @@ from conway.journal import faults, ledger, steps, tasks
 from conway.journal.db import Journal
 from conway.memory import forget
 from conway.owner import answers
-from conway.replication import carry, folders, lag, litestream, replace
-from conway.replication.failover import config_sync, handover, inspector, loose_ends, state
+from conway.replication import carry, config_sync, folders, lag, litestream, replace
+from conway.replication.failover import handover, inspector, loose_ends, state
 from conway.replication.failover.protocol import Primary, Standby
 from conway.replication.failover.state import Permit
 from conway.schedule import launch, store

@@ -50,7 +50,7 @@ def attempt(rt: Runtime, method: str, body: dict[str, Any]) -> None:
 
 def history(rt: Runtime, channel_id: str, since: str) -> list[dict[str, Any]]:
     """Return all of a conversation's messages after a time, oldest first."""
-    messages, query = [], {"channel": channel_id, "oldest": since, "limit": 200}
+    messages, query = [], {"channel": channel_id, "oldest": since, "limit": 999}
     while True:
         page = call(rt, "conversations.history", query, as_form=True)
         messages += page["messages"]

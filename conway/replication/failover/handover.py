@@ -9,8 +9,8 @@ from pathlib import Path
 from conway.context import Runtime
 from conway.journal import outbox, tasks
 from conway.journal.db import Journal
-from conway.replication import carry, lag, replace
-from conway.replication.failover import config_sync, epochs, loose_ends, state
+from conway.replication import carry, config_sync, lag, replace
+from conway.replication.failover import epochs, loose_ends, state
 from conway.replication.failover.state import Role
 from conway.settings.home import Home
 from conway.util import locks

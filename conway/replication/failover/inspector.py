@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from conway.context import Runtime
 from conway.errors import ConwayError
-from conway.replication import litestream, replace
-from conway.replication.failover import config_sync, epochs
+from conway.replication import config_sync, litestream, replace
+from conway.replication.failover import epochs, siren
 from conway.replication.failover.witness import Witness
 from conway.replication.trouble import TROUBLE
 from conway.settings.schema import Settings
@@ -54,7 +54,7 @@ class Inspector:
                 draft.replace(epochs.checked(home))
                 self._passed = (epoch, signs)
                 if not problem:
-                    config_sync.lend_settings(self._rt, settings)
+                    siren.lend_settings(self._rt, settings)
                 break
             except TROUBLE as error:
                 log.warning("Checking epoch %d: %s", epoch, error)

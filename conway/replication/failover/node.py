@@ -11,7 +11,7 @@ from conway.errors import ConwayError, Transient
 from conway.replication.failover import control, gate, state
 
 if TYPE_CHECKING:
-    from conway.replication.failover.config_sync import Packer
+    from conway.replication.config_sync import Packer
 
 
 class Node:
@@ -29,7 +29,7 @@ class Node:
 
     def _pack_settings(self, role: state.Role) -> None:
         """A job or a setting that was just changed must be on the standby before anyone is told that it has been."""
-        from conway.replication.failover.config_sync import Packer
+        from conway.replication.config_sync import Packer
 
         if state.leader(self._rt.journal) == role:
             self._packer = self._packer or Packer(self._rt, role)

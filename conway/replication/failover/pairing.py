@@ -13,8 +13,8 @@ from conway import registry
 from conway.context import Runtime
 from conway.errors import ConwayError
 from conway.models import routes
-from conway.replication import litestream, replace
-from conway.replication.failover import config_sync, control, epochs, handover, ssh, ssh_command, state
+from conway.replication import config_sync, litestream, replace
+from conway.replication.failover import control, epochs, handover, ssh, ssh_command, state
 from conway.replication.failover.protocol import Primary, Standby, kept
 from conway.settings.edit import set_variable
 from conway.settings.home import Home, read_text, write_text

@@ -8,7 +8,8 @@ from typing import Any
 
 from conway.context import Runtime
 from conway.errors import ConwayError
-from conway.replication.failover import config_sync, placement
+from conway.replication import config_sync
+from conway.replication.failover import placement
 from conway.settings.home import expand, read_text
 from conway.settings.load import read_env
 

@@ -16,8 +16,8 @@ from conway.journal.db import migrations
 from conway.memory import forget
 from conway.replication import lag, litestream, replace
 from conway.replication.backup import Snapshots
+from conway.replication.config_sync import Packer
 from conway.replication.failover import allowance, control, handover, loose_ends, notices, protocol, ssh, state, witness
-from conway.replication.failover.config_sync import Packer
 from conway.replication.failover.gate import Pulse
 from conway.replication.failover.inspector import WitnessWatch
 from conway.replication.failover.notices import alarm, summary

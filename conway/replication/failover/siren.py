@@ -3,11 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 from conway.context import Runtime
 from conway.errors import ConwayError, Unavailable
-from conway.replication.failover import config_sync, notices
+from conway.replication import config_sync
+from conway.replication.failover import notices, state
 from conway.replication.trouble import TROUBLE
+from conway.settings.home import Home, write_text
 from conway.util.clock import uptime
 
 log = logging.getLogger(__name__)
@@ -39,8 +42,24 @@ class Siren:
     @contextmanager
     def _runtime(self) -> Iterator[Runtime]:
         try:
-            rt = Runtime(config_sync.with_lent_settings(self._home), guard_writes=False)
+            rt = Runtime(_with_lent_settings(self._home), guard_writes=False)
         except ConwayError:  # the primary's settings may need a key that is not here
             rt = Runtime(self._home, guard_writes=False)
         with closing(rt.journal):
             yield rt
+
+
+def lend_settings(rt: Runtime, settings: str) -> None:
+    """Keep the primary's settings on a cold standby, beside its own, so that it knows how to reach the owner."""
+    write_text(_lent(rt.home), config_sync.unmask(rt.secrets, settings))
+
+
+def _with_lent_settings(home: Home) -> Home:
+    borrower = Home(home.path)
+    if _lent(home).exists():
+        borrower.toml = _lent(home)
+    return borrower
+
+
+def _lent(home: Home) -> Path:
+    return state.folder(home) / "primary.toml"

@@ -18,8 +18,8 @@ from conway.errors import ConwayError
 from conway.journal.db import migrations
 from conway.replication import lag, litestream, replace
 from conway.replication.backup import Snapshots
+from conway.replication.config_sync import Packer
 from conway.replication.failover import control, epochs, handover, loose_ends, preflight, protocol, state
-from conway.replication.failover.config_sync import Packer
 from conway.replication.failover.inspector import Inspector, WitnessWatch
 from conway.replication.failover.notices import ASKS_WITNESS, STRANDED, SUMMARIES, summary
 from conway.replication.failover.protocol import Hello, Standby

@@ -97,7 +97,7 @@ class SlackApp(Server):
     def conversations_history(self, body):
         found = [each for each in self.missed if float(each["ts"]) > float(body["oldest"])]
         start = int(body.get("cursor", 0))
-        end = start + int(body.get("limit", 100))
+        end = start + min(int(body.get("limit", 100)), 200)  # Slack may send fewer than were asked for
         return {"messages": found[start:end], "response_metadata": {"next_cursor": str(end) if found[end:] else ""}}
 
     def auth_test(self, body):

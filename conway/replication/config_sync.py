@@ -17,7 +17,6 @@ import tomlkit
 
 from conway.context import Runtime
 from conway.errors import ConwayError
-from conway.replication.failover.state import Role, folder
 from conway.schedule.file import MAX_CHARACTERS
 from conway.settings.home import Home, expand, file_stamp, read_text, write_text
 from conway.settings.load import load
@@ -33,9 +32,9 @@ STAYS = (("broker_url",), ("failover", "litestream"))
 class Packer:
     """Copies the files into the journal when they change."""
 
-    def __init__(self, rt: Runtime, node: Role) -> None:
+    def __init__(self, rt: Runtime, node: str) -> None:
         self._rt, self._node = rt, node
-        self._stamps: dict[str, str | None] = {}
+        self._stamps: dict[str, tuple[str | None, str | None]] = {}
         self._task_files: list[str] = []
 
     def pack(self) -> None:
@@ -46,7 +45,8 @@ class Packer:
 
     def _pack(self, name: str) -> None:
         rt, stamp = self._rt, file_stamp(source(self._rt.home, name))
-        if self._stamps.get(name, "") == stamp:
+        stamps = (stamp, file_stamp(rt.home.env))  # a secret that is stored later must be masked too
+        if self._stamps.get(name) == stamps:
             return
         # The last good version of a broken file travels. In one transaction, or an older reading could replace a newer.
         with rt.journal.write(), suppress(ConwayError, ValueError, RecursionError):
@@ -58,7 +58,7 @@ class Packer:
             text = self._outgoing(name) if stamp or name == SETTINGS else None
             if rt.journal.value("SELECT text FROM files WHERE name = ?", name) != (text and rt.mask(text)):
                 rt.journal.run("REPLACE INTO files VALUES (?, ?, ?)", name, text, self._node)
-        self._stamps[name] = stamp
+        self._stamps[name] = stamps
 
     def _outgoing(self, name: str) -> str:
         home = self._rt.home
@@ -72,7 +72,7 @@ class Packer:
         return text if name in FIXED else _anchor(text, source(home, name))
 
 
-def unpack(rt: Runtime, node: Role, everything: bool) -> Path | None:
+def unpack(rt: Runtime, node: str, everything: bool) -> Path | None:
     """Write out what the other node changed. Returns where this node's own versions are kept, if any differed."""
     home, kept = rt.home, None
     files = {row["name"]: row for row in rt.journal.rows("SELECT * FROM files")}
@@ -100,22 +100,6 @@ def unpack(rt: Runtime, node: Role, everything: bool) -> Path | None:
         # It has arrived, so the next handover must not write it over a later edit.
         rt.journal.run("UPDATE files SET node = 'primary' WHERE name = ? AND ? = 'primary'", name, node)
     return kept
-
-
-def lend_settings(rt: Runtime, settings: str) -> None:
-    """Keep the primary's settings on a cold standby, beside its own, so that it knows how to reach the owner."""
-    write_text(_lent(rt.home), unmask(rt.secrets, settings))
-
-
-def with_lent_settings(home: Home) -> Home:
-    borrower = Home(home.path)
-    if _lent(home).exists():
-        borrower.toml = _lent(home)
-    return borrower
-
-
-def _lent(home: Home) -> Path:
-    return folder(home) / "primary.toml"
 
 
 def source(home: Home, name: str) -> Path:
