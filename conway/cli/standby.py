@@ -140,12 +140,13 @@ def restore(
     except ConwayError as error:
         raise ConwayError(config.secrets.mask(str(error))) from None
     if as_json:
-        return emit({"tasks": done.tasks, "waiting": done.waiting, "kept": done.kept and str(done.kept)})
+        paths = {"kept": done.kept and str(done.kept), "beside": [str(path) for path in done.beside]}
+        return emit({"tasks": done.tasks, "waiting": done.waiting} | paths)
     progress(f"Tasks restored: {done.tasks}." + (f" The old journal is kept as {done.kept}." if done.kept else ""))
     if done.kept_files:
         progress(f"Files from the backup have replaced this machine's, which are kept in {done.kept_files}.")
     for path in done.beside:
-        progress(f"The backup's {path.stem} is saved as {path}. Look it over, and move it into place.", "yellow")
+        progress(f"A file from the backup is saved as {path}. Look it over, and move it into place.", "yellow")
     if done.waiting:
         progress(f"Open tasks may have run since, so they wait for you: {done.waiting}. See `conway tasks`.", "yellow")
     return None

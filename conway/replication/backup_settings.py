@@ -2,31 +2,45 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
+from conway.errors import ConwayError
 from conway.execution import credentials
 from conway.journal.db import Journal
 from conway.replication import config_sync
 from conway.replication.config_sync import FIXED, JOBS, LABEL
 from conway.schedule import store
 from conway.schedule.file import MAX_CHARACTERS
-from conway.settings.home import Home, read_text, write_text
+from conway.settings.home import Home, file_stamp, read_text, write_text
 from conway.settings.load import Config
 
+BESIDE = ".restored"
 WORKDIR_IN_USERS_HOME = re.compile(r"""^\W*workdir\W*:\W*~""", re.M)
+SECRETS_NAME = re.compile(r"(\[secret:\w+\]|\{\{secret:[\w-]+\}\})")
 
 
 class Packer(config_sync.Packer):
     """Copies the files as they are written, with any key hidden, since no standby has to work from them."""
 
+    _env_stamp: str | None = None
+
+    def pack(self) -> None:
+        if (stamp := file_stamp(self._rt.home.env)) != self._env_stamp:  # a newly stored secret must be masked too
+            self._stamps, self._env_stamp = {}, stamp
+        super().pack()
+
     def _outgoing(self, name: str) -> str:
-        rt = self._rt
-        path = config_sync.source(rt.home, name)
+        home = self._rt.home
+        path = config_sync.source(home, name)
         text = read_text(path, MAX_CHARACTERS)  # refuses settings that are gone, so their last version stays
-        will_move = not (name in FIXED or _is_in_home(rt.home, path))
-        if name == JOBS or (will_move and not WORKDIR_IN_USERS_HOME.search(text)):
+        may_move = name not in FIXED and (os.path.isabs(name) or not _is_in_home(home, path))
+        if name == JOBS:
+            self._task_files = config_sync.task_files(text)
+        elif may_move and not WORKDIR_IN_USERS_HOME.search(text):
             text = super()._outgoing(name)
-        return credentials.mask(rt.mask(text), with_urls=True)
+        parts = SECRETS_NAME.split(self._rt.mask(text))  # in a URL, a secret's name would pass for a password
+        return "".join(credentials.mask(part, with_urls=True) for part in parts)
 
 
 def write_out(config: Config, journal: Journal, is_anothers: bool) -> list[Path]:
@@ -38,7 +52,7 @@ def write_out(config: Config, journal: Journal, is_anothers: bool) -> list[Path]
     files, moved = _missing_task_files(home, jobs, texts)
     texts[JOBS] = config_sync.repoint(jobs, moved)
     for name in FIXED:
-        is_needed = is_anothers or not os.path.lexists(home.path / name) or (name == JOBS and moved)
+        is_needed = is_anothers or not os.path.exists(home.path / name) or (name == JOBS and moved)
         if texts.get(name) and is_needed:
             files[home.path / name] = texts[name]
     return [written for path, text in files.items() if (written := _write(path, text)) != path]
@@ -63,14 +77,15 @@ def _missing_task_files(home: Home, jobs: str, texts: dict[str, str]) -> tuple[d
 
 def _write(path: Path, text: str) -> Path:
     """Write a file, or beside it if its place is taken or it lacks a secret. Return where the text now is."""
-    if path.is_file() and path.read_bytes() == text.encode():
-        return path
-    if os.path.lexists(path) or LABEL.search(text):
-        path = path.with_name(f"{path.name}.restored")
+    with suppress(ConwayError):
+        if read_text(path, MAX_CHARACTERS) == text:
+            return path
+    if os.path.lexists(path) or (LABEL.search(text) and path.suffix != BESIDE):
+        return _write(path.with_name(path.name + BESIDE), text)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, text)
     return path
 
 
 def _is_in_home(home: Home, path: Path) -> bool:
-    return Path(os.path.normpath(path)).is_relative_to(home.path)
+    return Path(os.path.realpath(path)).is_relative_to(home.path.resolve())

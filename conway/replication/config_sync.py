@@ -34,7 +34,7 @@ class Packer:
 
     def __init__(self, rt: Runtime, node: str) -> None:
         self._rt, self._node = rt, node
-        self._stamps: dict[str, tuple[str | None, str | None]] = {}
+        self._stamps: dict[str, str | None] = {}
         self._task_files: list[str] = []
 
     def pack(self) -> None:
@@ -45,8 +45,7 @@ class Packer:
 
     def _pack(self, name: str) -> None:
         rt, stamp = self._rt, file_stamp(source(self._rt.home, name))
-        stamps = (stamp, file_stamp(rt.home.env))  # a secret that is stored later must be masked too
-        if self._stamps.get(name) == stamps:
+        if self._stamps.get(name, "") == stamp:
             return
         # The last good version of a broken file travels. In one transaction, or an older reading could replace a newer.
         with rt.journal.write(), suppress(ConwayError, ValueError, RecursionError):
@@ -58,7 +57,7 @@ class Packer:
             text = self._outgoing(name) if stamp or name == SETTINGS else None
             if rt.journal.value("SELECT text FROM files WHERE name = ?", name) != (text and rt.mask(text)):
                 rt.journal.run("REPLACE INTO files VALUES (?, ?, ?)", name, text, self._node)
-        self._stamps[name] = stamps
+        self._stamps[name] = stamp
 
     def _outgoing(self, name: str) -> str:
         home = self._rt.home
@@ -177,4 +176,4 @@ def hidden(rt: Runtime, text: str) -> dict[str, str]:
 
 def unmask(secrets: Secrets, text: str, known: Mapping[str, str] = {}) -> str:
     """Put this node's own copies of the secrets back where they were masked."""
-    return LABEL.sub(lambda found: known.get(found[1]) or secrets.get(found[1]) or found[0], text)
+    return LABEL.sub(lambda found: known.get(found[1]) or secrets.behind_mask(found[1]) or found[0], text)

@@ -13,7 +13,7 @@ from conway.replication import backup_settings, carry, config_sync, generations,
 from conway.replication.failover.state import role
 from conway.replication.litestream import Replica
 from conway.replication.settings import replica_url
-from conway.settings.load import Config
+from conway.settings.load import Config, load
 from conway.settings.strict import seconds
 from conway.supervisor.processes import end_leftovers
 from conway.util import locks
@@ -69,10 +69,12 @@ def restore(config: Config, source: str | None, at: str | None, last_good: bool 
     with closing(replace.draft(home, incoming, config.secrets.mask)) as journal:
         tasks.adopt_home(journal)
         generations.note_restore(journal, url, numbers[-1])
-        waiting = lag.hold(journal, config.settings.zone)
         is_anothers = generations.written_here(config, url) < numbers[-1]  # so the files here did not go on from it
         kept_files = carry.unpack(home, journal, partial(config_sync.unmask, config.secrets), None, is_anothers)
         beside = backup_settings.write_out(config, journal, is_anothers)
+        with suppress(ConwayError):  # the settings that came back may name the jobs' time zone
+            config = load(home)
+        waiting = lag.hold(journal, config.settings.zone)
         count, last = journal.value("SELECT count(*) FROM tasks"), replace.last_task(journal)
     litestream.forget(home)
     kept = replace.install(home, incoming, "restore")

@@ -38,12 +38,15 @@ class Secrets:
         self._values = {variable(name): text for name, text in given if text}
         declared = {variable(name) for name in settings.secrets}
         self._labels: dict[str, str] = {}
+        self._masked: dict[str, str] = {}
         for name, text in [*given, *_texts(settings, "CONWAY")]:
             name = variable(name)
             shaped = text in stored.values() and not PLAIN_NAME.search(name) and SECRET_SHAPE.search(text)
             whole = [text] if shaped or name in declared or SECRET_NAME.search(name) else []
             for number, value in enumerate([*whole, *URL_PASSWORD.findall(text)]):
                 if len(value) >= MIN_LENGTH:
+                    if self._values.get(name) == text:
+                        self._masked[f"{name}{number or ''}"] = value
                     for form in _spellings(value):
                         self._labels.setdefault(form, f"[secret:{name}{number or ''}]")
         self._forms = sorted(self._labels, key=len, reverse=True)
@@ -52,6 +55,10 @@ class Secrets:
     def get(self, name: str) -> str | None:
         """A variable from the environment or `.env`."""
         return self._values.get(variable(name))
+
+    def behind_mask(self, name: str) -> str | None:
+        """Return what `[secret:NAME]` stands for, which for a variable that holds a URL is only its password."""
+        return self._masked.get(name) or self.get(name)
 
     def mask(self, text: str) -> str:
         for form in self._forms:
@@ -83,7 +90,7 @@ def _texts(section: "BaseModel | dict[str, Any]", prefix: str) -> Iterator[tuple
 
     for key, value in dict(section).items():
         name = re.sub(r"\W", "_", key)
-        if isinstance(value, str):
+        if isinstance(value, str) and key != "backup_host_key":  # a public key
             yield f"{prefix}_{name}", value
         elif isinstance(value, BaseModel) or key in ("commands", "providers"):
             yield from _texts(value, f"{prefix}_{name}")

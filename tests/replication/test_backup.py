@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 import time
 from contextlib import closing
 from datetime import datetime
@@ -80,6 +81,9 @@ def test_a_new_machine_gets_the_settings_heartbeat_and_task_files_and_keeps_its_
     conway.add("first", "--step", "true")
     until(lambda: conway.sql("SELECT 1 FROM jobs") and conway.sql("SELECT 1 FROM health WHERE part = 'backup'"))
     (conway.home / "HEARTBEAT.md").write_text("# Old")
+    conway("pause")
+    with closing(sqlite3.connect(conway.home / "journal.db", isolation_level=None)) as journal:
+        journal.execute("UPDATE jobs SET next_at = 1")  # they are due, so the restore sets them anew
     conway("down")
     shutil.rmtree(files["outside"].parent)
 
@@ -92,7 +96,12 @@ def test_a_new_machine_gets_the_settings_heartbeat_and_task_files_and_keeps_its_
             "# New",
             "# Old",
         ]
+        next_runs = [
+            datetime.fromtimestamp(at, ZoneInfo("Asia/Tokyo")) for (at,) in new.sql("SELECT next_at FROM jobs")
+        ]
+        assert [at.hour for at in next_runs] == [8, 8]
         assert (new.home / "conway.toml").read_text() == (conway.home / "conway.toml").read_text()
+        new("resume")
         for name in files:
             new("cron", "run", name)
         assert goals(new.home / "journal.db") == ["first", "Say inside", "Say outside"]

@@ -96,3 +96,45 @@ def test_a_task_file_that_came_from_the_other_node_comes_back(conway, rt, pack, 
     config_sync.guest(rt.home, str(path)).unlink()
     backup_settings.write_out(load(new), rt.journal, True)
     assert task_text(new.path / "CRON.json") == TASK.format("~")
+    assert not list(new.path.glob("*.restored"))
+
+
+def test_an_edit_to_a_task_file_that_came_from_the_other_node_is_backed_up(conway, rt, pack, new):
+    schedule(conway, path := conway.home / "hi.md")
+    pack()
+    config_sync.unpack(rt, "primary", everything=True)
+    (guest := config_sync.guest(rt.home, str(path))).write_text("Edited")
+    pack()
+    guest.unlink()
+    backup_settings.write_out(load(new), rt.journal, True)
+    assert task_text(new.path / "CRON.json") == "Edited"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[commands.dump]\nrun = 'PGPASSWORD=opensesame pg_dump'",
+        "[commands.dump]\nrun = 'pg_dump postgres://other:opensesame@db'",
+        "# https://me:{{secret:nas}}@nas",
+        "[failover]\nbackup_url = 'sftp://me@host/conway'\nbackup_host_key = 'ssh-ed25519 AAAAC3NzaC1lZDI1NTE5'",
+    ],
+)
+def test_with_the_same_keys_the_settings_come_back_as_written(rt, pack, new, line):
+    for home in (rt.home, new):
+        home.env.write_text("DATABASE_URL=postgres://me:opensesame@db/shop")
+    rt.home.toml.write_text(line)
+    pack()
+    assert "opensesame" not in rt.journal.value("SELECT text FROM files")
+    assert not backup_settings.write_out(load(new), rt.journal, True) and new.toml.read_text() == line
+
+
+def test_links_that_lead_nowhere_lose_nothing_and_nor_does_a_second_restore(conway, rt, pack, tmp_path):
+    schedule(conway, conway.home / "chores/hi.md")
+    pack()
+    for name in ("chores", "CRON.json"):
+        (conway.home / name).rename(tmp_path / name)
+        (conway.home / name).symlink_to(tmp_path / "dotfiles" / name)
+    (first,) = backup_settings.write_out(load(rt.home), rt.journal, False)
+    first.write_text("The owner's edit")
+    (second,) = backup_settings.write_out(load(rt.home), rt.journal, False)
+    assert task_text(second) == TASK.format("~") and first.read_text() == "The owner's edit"
