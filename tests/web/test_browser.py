@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from conway.daemon.events import censored
 from tests.support.harness import KEY, free_port, until
-from tests.support.standins.model import ToolCall, plan
+from tests.support.standins.model import ToolCall, believing_judge, plan, verdict
 
 
 @pytest.fixture
@@ -25,6 +25,8 @@ def ports(conway):
 def test_the_owner_adds_approves_watches_and_marks_a_task_by_keyboard(conway, model, ports, page):
     command = f"until test -e {conway.work}/go; do sleep 0.05; done; touch made; echo '<b>it is made</b>'"
     model.script(plan("test -f made"), ToolCall("bash", {"command": command, "host": True}, "On the host."), "Made.")
+    # One call may grade the command and the report together, so the report's verdict quotes the command too.
+    model.judge = lambda turn: verdict(evidence="<b>it is made</b>") if turn.last_tool == "message" else believing_judge
     conway.up()
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
