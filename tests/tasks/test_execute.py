@@ -113,7 +113,8 @@ def test_the_models_files_stay_off_the_host_after_the_journal_is_moved_aside(con
     for path in conway.home.glob("journal.db*"):
         path.rename(conway.folder / path.name)
     run(open_runtime(), checks=["sh test.sh"], **spec)
-    assert not (conway.folder / "escaped").exists() and list(conway.user.rglob("test.sh"))
+    assert not (conway.folder / "escaped").exists()
+    assert any("test.sh" in files for _, _, files in os.walk(conway.user))  # rglob fails if a sandbox is closing
 
 
 def test_recovery_ends_only_what_open_steps_started(conway):
