@@ -63,8 +63,8 @@ def report(ctx: StepContext) -> tuple[Transition, Objection | None]:
 def _verdict_that_suffices(ctx: StepContext, claim: Claim, as_judged: list[Check]) -> Step | None:
     """Return the report with the verdict on the turn before it, if that verdict already finds a proven change done.
 
-    That call ran while the report was written, so the owner waits for no other. If it never began, one call grades
-    both. It has not seen the report, so one that speaks of a failure gets its own.
+    That call ran while the report was written, so the owner waits for no other. It has not seen the report, so one
+    that speaks of a failure gets its own. If that call never began, the report's own grades the turn too.
     """
     journal, previous = ctx.rt.journal, claim.earlier[-1] if claim.earlier else None
     if not (

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sqlite3
 import time
 from contextlib import closing
 from datetime import datetime
@@ -82,8 +81,7 @@ def test_a_new_machine_gets_the_settings_heartbeat_and_task_files_and_keeps_its_
     until(lambda: conway.sql("SELECT 1 FROM jobs") and conway.sql("SELECT 1 FROM health WHERE part = 'backup'"))
     (conway.home / "HEARTBEAT.md").write_text("# Old")
     conway("pause")
-    with closing(sqlite3.connect(conway.home / "journal.db", isolation_level=None)) as journal:
-        journal.execute("UPDATE jobs SET next_at = 1")  # they are due, so the restore sets them anew
+    conway.sql("UPDATE jobs SET next_at = 1")  # they are due, so the restore sets them anew
     conway("down")
     shutil.rmtree(files["outside"].parent)
 
